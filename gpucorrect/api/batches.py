@@ -1,0 +1,117 @@
+"""Batch labels, reference batches and `within` levels, read from `obs`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from numpy.typing import NDArray
+
+from gpucorrect.api.options import listed
+from gpucorrect.backends.protocol import Indices, RowSummary
+from gpucorrect.errors import InputError
+from gpucorrect.methods.design import Design, build_design
+
+Keys = str | Sequence[str]
+
+MOST_BATCHES = 5000
+FEWEST_CELLS_PER_BATCH = 3
+"""On average. Below this the column holds barcodes or a measurement."""
+
+
+@dataclass(frozen=True)
+class BatchLabels:
+    codes: Indices
+    names: list[str]
+    level_codes: Indices
+    level_names: list[str]
+    named_reference: NDArray[np.bool_]
+
+    def design(self, summary: RowSummary, seed: int) -> Design:
+        return build_design(
+            self.codes, self.names, self.level_codes, self.level_names, self.named_reference, summary, seed
+        )
+
+
+def read_batches(
+    adata: AnnData, batch_key: Keys, reference: Any = None, within: Keys | None = None, *, allow_single: bool = False
+) -> BatchLabels:
+    """Reads only `obs`, so a wrong key is refused before any pass over the matrix."""
+    if not isinstance(adata, AnnData):
+        raise InputError(f"Expected an AnnData, not {type(adata).__name__}.")
+    if not adata.n_obs:
+        raise InputError("The data has 0 cells.")
+    codes, names = read_labels(adata, batch_key, "batch_key")
+    if len(names) == 1 and not allow_single:
+        raise InputError(f"obs[{batch_key!r}] holds a single batch, {names[0]!r}: there is nothing to correct.")
+    if len(names) > max(min(MOST_BATCHES, adata.n_obs // FEWEST_CELLS_PER_BATCH), 2):
+        raise InputError(
+            f"obs[{batch_key!r}] has {len(names):,} different values for {adata.n_obs:,} cells, so it looks like "
+            f"barcodes or a measurement, not batches. There can be at most {MOST_BATCHES:,} batches, of "
+            f"{FEWEST_CELLS_PER_BATCH} or more cells on average."
+        )
+    level_codes, level_names = np.zeros_like(codes), [""]
+    if within is not None:
+        level_codes, level_names = read_labels(adata, within, "within")
+        if len(np.unique(level_codes * len(names) + codes)) == len(level_names) and not allow_single:
+            raise InputError(
+                f"Each of the {len(level_names):,} levels of obs[{within!r}] has a single batch of "
+                f"obs[{batch_key!r}]: there is nothing to correct within them."
+            )
+    return BatchLabels(codes, names, level_codes, level_names, _named(reference, names, batch_key))
+
+
+def read_labels(adata: AnnData, key: Keys, option: str) -> tuple[Indices, list[str]]:
+    """Codes and names of the values in use. Several columns give one label for each combination."""
+    columns = list(key) if isinstance(key, list | tuple | pd.Index) else [key]
+    if not columns:
+        raise InputError(f"{option} names no column. The columns of obs are: {listed(adata.obs.columns)}.")
+    codes, names = _read_column(adata, columns[0], option)
+    for column in columns[1:]:
+        more_codes, more_names = _read_column(adata, column, option)
+        pairs, codes = np.unique(codes * len(more_names) + more_codes, return_inverse=True)
+        names = [f"{names[pair // len(more_names)]}_{more_names[pair % len(more_names)]}" for pair in pairs]
+    return codes, names
+
+
+def _read_column(adata: AnnData, column: Any, option: str) -> tuple[Indices, list[str]]:
+    if not isinstance(column, str | int) or column not in adata.obs.columns:
+        shown = repr(column) if isinstance(column, str | int) else f"a {type(column).__name__}"
+        raise InputError(f"{option}: {shown} is not a column of obs. The columns are: {listed(adata.obs.columns)}.")
+    values = adata.obs[column]
+    codes, uniques = pd.factorize(values if isinstance(values, pd.Series) else values.to_pandas(), sort=True)
+    names = [_label_text(value) for value in uniques.tolist()]
+    missing = np.flatnonzero(np.array([not name.strip() for name in names] + [True])[codes])
+    if len(missing):
+        raise InputError(
+            f"obs[{column!r}] has no label for {len(missing):,} of {adata.n_obs:,} cells, the first being "
+            f"{adata.obs_names[missing[0]]!r}. Label or remove them."
+        )
+    if len(set(names)) < len(names):  # 1 and "1", from tables that were joined
+        merged, distinct = pd.factorize(np.array(names, object))
+        codes, names = merged[codes], list(distinct)
+    return codes.astype(np.int64), names
+
+
+def _label_text(value: Any) -> str:
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _named(reference: Any, names: list[str], batch_key: Keys) -> NDArray[np.bool_]:
+    if reference is None:
+        return np.zeros(len(names), bool)
+    several = pd.api.types.is_list_like(reference)
+    if isinstance(reference, tuple) and not isinstance(batch_key, str) and len(reference) == len(batch_key) > 1:
+        several = False  # one combination of the columns
+    wanted = [
+        "_".join(map(_label_text, one)) if isinstance(one, tuple) else _label_text(one)
+        for one in (reference if several else [reference])
+    ]
+    if unknown := [name for name in wanted if names.count(name) != 1]:
+        raise InputError(
+            f"reference: {listed(unknown)} does not name one batch of obs[{batch_key!r}]. "
+            f"The batches are: {listed(names)}."
+        )
+    return np.isin(names, wanted)

@@ -1,0 +1,144 @@
+"""The input matrix: finding it, checking it, and choosing its scale and its variable genes."""
+
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from gpucorrect.api.options import check_choice, listed
+from gpucorrect.backends import device_of
+from gpucorrect.backends.protocol import Backend, Indices, RowSummary
+from gpucorrect.errors import InputError
+from gpucorrect.matrix import Matrix, open_matrix
+from gpucorrect.methods.design import Design
+from gpucorrect.methods.scale import TARGET_TOTAL, Scale, detect_scale, log_normalized
+from gpucorrect.methods.variable_genes import N_VARIABLE_GENES, variable_genes
+from gpucorrect.progress import logger
+
+Normalize = Literal["auto"] | bool
+
+
+class Default(Enum):
+    """Marks an option that was not given, where None has a meaning of its own."""
+
+    AUTO = "auto"
+
+    def __repr__(self) -> str:
+        return "..."
+
+
+@dataclass(frozen=True)
+class Expression:
+    matrix: Matrix
+    """Log-normalised, unless it was given scaled or with `normalize=False`."""
+    summary: RowSummary
+    """Of the stored values."""
+    scale: Scale
+    """Of the stored values."""
+    normalized: bool
+    layer: str | None
+    home: str
+    """The device that holds the input, and so the results."""
+
+
+def describe(layer: str | None) -> str:
+    return "X" if layer is None else f"layers[{layer!r}]"
+
+
+def stored_matrix(adata: AnnData, layer: str | None) -> Any:
+    """`X` or the layer; None if the object has no genes or no `X`."""
+    if layer is not None and layer not in adata.layers:
+        names = [name for name in adata.layers if name is not None]
+        raise InputError(f"layer: {layer!r} is not a layer. The layers are: {listed(names)}.")
+    if not adata.n_vars or (layer is None and adata.isbacked and "X" not in adata.file):
+        return None
+    return adata.X if layer is None else adata.layers[layer]
+
+
+def stored_embedding(adata: AnnData, basis: str) -> Any:
+    if basis not in adata.obsm:
+        raise InputError(f"basis: {basis!r} is not in obsm. The entries are: {listed(adata.obsm)}.")
+    array = adata.obsm[basis]
+    array = array.to_numpy() if isinstance(array, pd.DataFrame) else array
+    if array.ndim != 2 or not array.shape[1]:
+        raise InputError(f"obsm[{basis!r}] has shape {array.shape}; an embedding is cells x dimensions.")
+    return array
+
+
+def open_checked(adata: AnnData, array: Any, name: str, backend: Backend) -> tuple[Matrix, RowSummary]:
+    """One pass, which refuses anything but finite numbers."""
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{name} holds values of type {array.dtype}, not real numbers.")
+    with np.errstate(over="ignore"):  # what float32 cannot hold is reported below
+        matrix = open_matrix(array, backend)
+        summary = matrix.row_summary()
+    if len(bad := np.flatnonzero(~np.isfinite(summary.total))):
+        raise InputError(
+            f"{name} has NaN or infinite values in {len(bad):,} of {adata.n_obs:,} cells, the first being "
+            f"{adata.obs_names[bad[0]]!r}."
+        )
+    return matrix, summary
+
+
+def read_expression(
+    adata: AnnData, array: Any, backend: Backend, *, layer: str | None, normalize: Normalize
+) -> Expression:
+    """`array` is `stored_matrix(adata, layer)`."""
+    check_choice("normalize", normalize, ("auto", True, False))
+    if array is None:
+        raise InputError(f"The data has no expression matrix. Its embeddings in obsm are: {listed(adata.obsm)}.")
+    name = describe(layer)
+    matrix, summary = open_checked(adata, array, name, backend)
+    scale = detect_scale(summary)
+    if normalize is True and scale == "scaled":
+        raise InputError(f"normalize=True needs counts, but {name} has negative values.")
+    normalized = scale in ("counts", "linear") if normalize == "auto" else normalize
+    if normalized:
+        held = "counts" if scale == "counts" else "values"
+        logger.info("Log-normalising the %s in %s on the fly, to %d a cell.", held, name, TARGET_TOTAL)
+        matrix = log_normalized(matrix, summary.total)
+    return Expression(matrix, summary, scale, normalized, layer, device_of(array))
+
+
+def read_gene_mask(adata: AnnData, mask_var: Any) -> Indices | Default | None:
+    """The genes that `mask_var` names: None for all, `Default.AUTO` if they are still to be chosen."""
+    if mask_var is Default.AUTO or mask_var is ...:
+        if "highly_variable" not in adata.var.columns:
+            return Default.AUTO
+        mask_var = "highly_variable"
+    if mask_var is None:
+        return None
+    name = "mask_var"
+    if isinstance(mask_var, str):
+        if mask_var not in adata.var.columns:
+            raise InputError(
+                f"mask_var: {mask_var!r} is not a column of var. The columns are: {listed(adata.var.columns)}."
+            )
+        name, mask_var = f"var[{mask_var!r}]", adata.var[mask_var]
+    mask = pd.Series(np.asarray(mask_var, object).ravel())
+    if len(mask) != adata.n_vars or not mask.dropna().isin([True, False]).all():
+        raise InputError(f"{name} must hold True or False for each of the {adata.n_vars:,} genes.")
+    # Joining objects leaves missing values for genes that one of them lacked.
+    genes = np.flatnonzero(mask.isin([True]))
+    if not len(genes):
+        raise InputError(f"{name} selects 0 genes.")
+    return None if len(genes) == adata.n_vars else genes
+
+
+def choose_genes(
+    genes: Indices | Default | None, expression: Expression, design: Design, *, on_counts: bool = False
+) -> Indices | None:
+    """Settle what `read_gene_mask` left open. `on_counts` ranks stored counts, not normalised ones."""
+    matrix = expression.matrix
+    if not isinstance(genes, Default):
+        return genes
+    if matrix.shape[1] <= N_VARIABLE_GENES:
+        return None
+    if expression.scale == "log" or expression.normalized:
+        matrix = matrix.unlogged()
+    if on_counts and expression.scale == "counts":
+        matrix = replace(matrix, factors=None)
+    return variable_genes(matrix, design.codes(), stabilize=expression.scale != "scaled")

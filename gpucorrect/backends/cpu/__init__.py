@@ -1,0 +1,65 @@
+"""The CPU backend: BLAS, Numba, igraph and SciPy."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from gpucorrect.backends import device_of
+from gpucorrect.backends.cpu import fuzzy, graphs, median, neighbors, pca, products, rows, threads
+from gpucorrect.backends.protocol import Block
+
+
+class CpuBackend:
+    """See `Backend` for what each operation means."""
+
+    device = "cpu"
+    xp: Any = np
+
+    def __init__(self) -> None:
+        self.providers = {
+            "pca": "numba",
+            "neighbors": "blas",
+            "louvain": "igraph",
+            "spanning_tree": "scipy",
+            "median": "numba",
+            "fuzzy_weights": "numba",
+            "apply": "numba",
+        }
+
+    def chunk_bytes(self) -> int:
+        return 256 << 20
+
+    def asarray(self, array: Any) -> Any:
+        array = self.to_host(array)
+        if not sp.issparse(array):
+            return np.asarray(array, order="C")
+        array = array.tocsr()
+        values, columns = np.ascontiguousarray(array.data, np.float32), np.ascontiguousarray(array.indices)
+        return rows.csr(values, columns, array.indptr, array.shape)
+
+    def to_host(self, array: Any) -> Any:
+        return array if device_of(array) == "cpu" else array.get()
+
+    def stack(self, blocks: list[Block]) -> Block:
+        if len(blocks) == 1:
+            return blocks[0]
+        return sp.vstack(blocks, format="csr") if sp.issparse(blocks[0]) else np.concatenate(blocks)
+
+    active = staticmethod(threads.single_threaded_blas)
+    dense = staticmethod(products.dense)
+    row_range = staticmethod(rows.row_range)
+    take = staticmethod(rows.take)
+    row_summary = staticmethod(rows.row_summary)
+    rescale = staticmethod(rows.rescale)
+    column_moments = staticmethod(rows.column_moments)
+    project = staticmethod(products.project)
+    grouped_sums = staticmethod(products.grouped_sums)
+    apply = staticmethod(products.apply)
+    pca = pca.pca
+    mutual_pairs = staticmethod(neighbors.mutual_pairs)
+    neighbors = staticmethod(neighbors.neighbors)
+    louvain = staticmethod(graphs.louvain)
+    spanning_tree = staticmethod(graphs.spanning_tree)
+    batched_median = staticmethod(median.batched_median)
+    fuzzy_weights = staticmethod(fuzzy.fuzzy_weights)

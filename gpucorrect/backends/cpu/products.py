@@ -1,0 +1,109 @@
+"""Products of blocks with dense or sparse matrices."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numba import uint32, uint64
+
+from gpucorrect.backends.cpu.rows import VALUES_PER_TILE, flat, rows_per_tile
+from gpucorrect.backends.cpu.simd import STRIP, add_scaled, store_strip, zero_strip
+from gpucorrect.backends.cpu.threads import for_tiles, kernel
+from gpucorrect.backends.protocol import Block, Dense, Sparse
+
+
+@kernel()
+def _project(values: Any, columns: Any, starts: Any, strip: Any, first: int, last: int, out: Any) -> None:
+    """Dense and sparse rows add the same non-zero terms in the same order, so they give the same bits."""
+    found = np.empty(len(strip) + 1, np.uint32)
+    for row in range(first, last):
+        total, start = zero_strip(), uint64(starts[row])
+        if columns is None:
+            n_found = uint64(0)
+            for column in range(uint64(len(strip))):
+                found[n_found] = column
+                n_found += uint64(values[start + column] != 0)
+            for i in range(n_found):
+                total = add_scaled(total, values[start + found[i]], strip, np.int64(found[i]) * STRIP)
+        else:
+            for at in range(start, uint64(starts[row + 1])):
+                total = add_scaled(total, values[at], strip, np.int64(columns[at]) * STRIP)
+        store_strip(total, out, row * STRIP)
+
+
+def _aligned_zeros(n_rows: int) -> Dense:
+    """Vector loads that straddle a cache line take twice as long."""
+    memory = np.zeros(n_rows * STRIP + 16, np.float32)
+    skip = -memory.ctypes.data % 64 // 4
+    return memory[skip : skip + n_rows * STRIP].reshape(n_rows, STRIP)
+
+
+def project(block: Block, loadings: Dense) -> Dense:
+    parts, out = flat(block), np.empty((block.shape[0], loadings.shape[1]), np.float32)
+    strips = {left: _aligned_zeros(len(loadings)) for left in range(0, loadings.shape[1], STRIP)}
+    for left, strip in strips.items():
+        strip[:, : loadings.shape[1] - left] = loadings[:, left : left + STRIP]
+
+    def work(first: int, last: int) -> None:
+        sums = np.empty((last - first, STRIP), np.float32)
+        for left, strip in strips.items():
+            _project(*parts[:2], parts[2][first:], strip, 0, last - first, sums)
+            out[first:last, left : left + STRIP] = sums[:, : loadings.shape[1] - left]
+
+    for_tiles(work, block.shape[0], -(-rows_per_tile(block) // 4))
+    return out
+
+
+@kernel(inline="always", fastmath={"contract"})
+def _add_row(values: Any, columns: Any, starts: Any, row: int, weight: float, out: Any) -> None:
+    start, stop = uint64(starts[row]), uint64(starts[row + 1])
+    if columns is None:
+        for column in range(stop - start):
+            out[column] += weight * values[start + column]
+    else:
+        for at in range(start, stop):
+            out[uint32(columns[at])] += weight * values[at]
+
+
+@kernel(fastmath={"contract"})
+def _add_grouped(groups: Any, values: Any, columns: Any, starts: Any, first: int, last: int, out: Any) -> None:
+    weights, members, group_starts = groups
+    for group in range(first, last):
+        for at in range(group_starts[group], group_starts[group + 1]):
+            _add_row(values, columns, starts, members[at], weights[at], out[group])
+
+
+def grouped_sums(groups: Sparse, block: Block, out: Dense | None = None) -> Dense:
+    n = groups.shape[0]
+    sums = np.zeros((n, block.shape[1]), np.float32) if out is None else out
+    terms, parts = flat(groups), flat(block)
+    tile = max(1, rows_per_tile(block) * n // max(groups.nnz, 1))
+    for_tiles(lambda first, last: _add_grouped(terms, *parts, first, last, sums), n, tile)
+    return sums
+
+
+@kernel(fastmath={"contract"})
+def _apply(values: Any, columns: Any, starts: Any, weights: Any, vectors: Any, rows: Any, out: Any) -> None:
+    shares, clusters, share_starts = weights
+    for row in rows:
+        target = out[row]
+        target[:] = 0
+        for at in range(share_starts[row], share_starts[row + 1]):
+            share, vector = shares[at], vectors[clusters[at]]
+            for column in range(len(target)):
+                target[column] += share * vector[column]
+        _add_row(values, columns, starts, row, np.float32(1), target)
+
+
+def apply(block: Block, weights: Sparse, vectors: Dense, out: Dense | None = None) -> Dense:
+    result = np.empty(block.shape, np.float32) if out is None else out
+    parts, terms, vectors = flat(block), flat(weights), np.ascontiguousarray(vectors)
+    tile = max(1, 4 * VALUES_PER_TILE // max(block.shape[1], 1))
+    for_tiles(lambda first, last: _apply(*parts, terms, vectors, np.arange(first, last), result), len(result), tile)
+    return result
+
+
+def dense(block: Block) -> Dense:
+    if not sp.issparse(block):
+        return block
+    return apply(block, sp.csr_matrix((block.shape[0], 1), dtype=np.float32), np.zeros((1, 1), np.float32))

@@ -1,0 +1,86 @@
+"""Threads for compiled kernels.
+
+Work is cut into tiles whose size does not depend on the number of threads, and BLAS runs single-threaded inside
+each, so the thread count never changes a result. A plain pool, unlike Numba's own, is safe under Dask's threads.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
+from typing import Any
+
+import numba
+import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the controller looks for it)
+from threadpoolctl import ThreadpoolController
+
+kernel = partial(numba.njit, cache=True, nogil=True, error_model="numpy")
+# Sums may be reordered and fused, but NaN and infinity keep their meaning.
+FAST_SUMS = {"reassoc", "contract", "nsz"}
+
+_lock = threading.Lock()
+_blas_limit = ExitStack()
+_users = 0
+
+
+def thread_count() -> int:
+    """NUMBA_NUM_THREADS, or else OMP_NUM_THREADS, or else the cores that this process may use."""
+    for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS"):
+        if os.environ.get(name, "").isdigit():
+            return max(int(os.environ[name]), 1)
+    return _usable_cores()
+
+
+@cache
+def _usable_cores() -> int:
+    return int(numba.config.NUMBA_DEFAULT_NUM_THREADS)  # type: ignore[attr-defined]
+
+
+@cache
+def _pool(size: int, process: int) -> ThreadPoolExecutor:
+    """Keyed by process, because a forked child inherits the pool but not its threads."""
+    return ThreadPoolExecutor(size, thread_name_prefix="gpucorrect")
+
+
+def for_tiles(work: Callable[[int, int], Any], n: int, tile: int) -> None:
+    """Call `work(start, stop)` for each tile of range(n), on all threads."""
+    starts = iter(range(0, n, tile))
+
+    def drain() -> None:
+        for start in starts:
+            work(start, min(start + tile, n))
+
+    others = min(thread_count(), -(-n // tile)) - 1
+    helpers = [_pool(thread_count() - 1, os.getpid()).submit(drain) for _ in range(others)]
+    try:
+        drain()
+    finally:
+        for _ in starts:  # after an error or Ctrl-C, leave the helpers nothing to do
+            pass
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+
+
+@cache
+def _controller() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """The limit is process-wide, so the last of several concurrent users lifts it."""
+    global _users
+    with _lock:
+        if not _users:
+            _blas_limit.enter_context(_controller().limit(limits=1, user_api="blas"))
+        _users += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _users -= 1
+            if not _users:
+                _blas_limit.close()

@@ -1,0 +1,147 @@
+"""What a method may ask of a device.
+
+Values (expression, embeddings, weights, vectors) are float32 arrays on the backend's device. Bookkeeping (row numbers,
+cluster labels, pairs, tree edges, offsets) is small and steers Python loops, so it is NumPy on the host.
+"""
+
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Dense: TypeAlias = Any
+"""A float32 array on the backend's device: NumPy or CuPy."""
+Sparse: TypeAlias = Any
+"""A float32 CSR matrix on the backend's device, with int32 or int64 indices."""
+Block: TypeAlias = Any
+"""Rows of a matrix: `Sparse`, or two-dimensional `Dense` in C order."""
+Indices: TypeAlias = NDArray[np.integer]
+"""Whole numbers on the host."""
+
+
+class RowSummary(NamedTuple):
+    """One value for each row of a block, on the host. Zeros that a sparse block leaves out count as values."""
+
+    total: NDArray[np.float64]
+    """Not finite where the row holds NaN or infinity; the other fields then mean nothing."""
+    negative: NDArray[np.bool_]
+    """Whether any value is below zero."""
+    maximum: NDArray[np.float32]
+    """The largest value, or zero if that is larger."""
+    fractional: NDArray[np.bool_]
+    """Whether any value is not a whole number."""
+    pattern: NDArray[np.uint32]
+    """Wrapping sum of `column_hash(j)` over the columns j with a positive value: it survives normalisation."""
+
+
+class Components(NamedTuple):
+    """A fitted PCA: scores are `(rows - mean) @ loadings`."""
+
+    mean: Dense
+    loadings: Dense
+    """Columns x components, by falling variance. In each component the entry of largest magnitude is positive."""
+    variance: Dense
+
+
+class Backend(Protocol):
+    """One device. Equal input gives equal output, bit for bit, and no operation changes its input except `out`."""
+
+    device: str
+    """Either "cpu" or "cuda:N"."""
+    providers: dict[str, str]
+    """The library that does each stage, such as {"pca": "cuml"}."""
+    xp: Any
+    """The array module: NumPy or CuPy."""
+
+    def active(self) -> AbstractContextManager[Any]:
+        """Context that all work runs in: it selects the GPU, or takes charge of the CPU's threads. It may nest."""
+
+    def chunk_bytes(self) -> int:
+        """How large one temporary array may be now."""
+
+    def asarray(self, array: Any) -> Any:
+        """A dense or sparse array, from the host or a device, on this device. Copies only if it must.
+
+        Dense arrays keep their type and come in C order. Sparse ones become `Sparse`.
+        """
+
+    def to_host(self, array: Any) -> Any:
+        """A NumPy array or SciPy CSR matrix."""
+
+    def dense(self, block: Block) -> Dense:
+        """The block with its zeros filled in."""
+
+    def stack(self, blocks: list[Block]) -> Block:
+        """Blocks of one kind, one below the other."""
+
+    def row_range(self, block: Block, span: slice) -> Block:
+        """Consecutive rows that share the block's memory. The block may have any value type and order."""
+
+    def take(self, block: Block, rows: Indices | None = None, columns: Indices | None = None) -> Block:
+        """The given rows and columns, in the given order. Columns are distinct; None means all."""
+
+    def row_summary(self, block: Block) -> RowSummary:
+        """What input checks need to know of each row."""
+
+    def rescale(self, block: Block, factors: Dense | None, function: str | None) -> Block:
+        """`function(factors[i] * block[i, j])`, where `function` is "log1p", "expm1" or None."""
+
+    def column_moments(self, block: Block, groups: Indices, n_groups: int, ceiling: Dense | None = None) -> Dense:
+        """Sums and sums of squares of each column over each group of rows: float64, 2 x groups x columns.
+
+        Values are first capped at `ceiling[group, column]`, which is never negative.
+        """
+
+    def project(self, block: Block, loadings: Dense) -> Dense:
+        """`block @ loadings`, for a few dozen output columns."""
+
+    def grouped_sums(self, groups: Sparse, block: Block, out: Dense | None = None) -> Dense:
+        """`groups @ block`, dense: row g is a weighted sum of the block's rows. With `out`, adds to it in place.
+
+        The indices of `groups` may be unsorted or repeated.
+        """
+
+    def apply(self, block: Block, weights: Sparse, vectors: Dense, out: Dense | None = None) -> Dense:
+        """`block + weights @ vectors`, dense, written to `out` if given. A row with no weights is copied exactly."""
+
+    def pca(self, block: Block, n_components: int, seed: int) -> Components:
+        """Centred, unscaled PCA. `n_components` is at most the smaller side of the block."""
+
+    def neighbors(self, queries: Dense, references: Dense | None, k: int) -> tuple[Any, Dense]:
+        """Exact Euclidean neighbours, nearest first: int32 rows and distances, both queries x k and on the device.
+
+        With `references=None` they are sought among the other queries. `k` is at least 1 and at most the number of
+        candidates, and may be several hundred.
+        """
+
+    def mutual_pairs(self, queries: Dense, references: Dense, k_references: int, k_queries: int) -> Indices:
+        """Pairs x 2 (query row, reference row), ordered by query.
+
+        The reference is among the query's nearest `k_references`, and the query among the reference's nearest
+        `k_queries`. Each k is at most the number of candidates.
+        """
+
+    def louvain(self, neighbors: Any, resolution: float, seed: int) -> Indices:
+        """Louvain clusters, numbered from 0 without gaps, of the graph that joins each row to its `neighbors`.
+
+        An edge that both ends list counts twice.
+        """
+
+    def spanning_tree(self, centers: Dense) -> Indices:
+        """The (n - 1) x 2 edges of the Euclidean minimum spanning tree. Centres may coincide, and n may be 1."""
+
+    def batched_median(self, values: Dense, offsets: Indices) -> Dense:
+        """Row s is the median of each column of `values[offsets[s]:offsets[s + 1]]`, or zero if that is empty.
+
+        Segments hold from a handful of rows to hundreds of thousands.
+        """
+
+    def fuzzy_weights(self, points: Dense, labels: Indices, centers: Dense, edges: Indices, sharpness: float) -> Sparse:
+        """Points x clusters memberships along the tree `edges`; each row sums to 1.
+
+        For each edge, the points of its two clusters are projected on the line between the centres and scaled to
+        0..1 (0.5 if they all coincide). That is a point's score for the far cluster, and one minus it for the near
+        one. A point's score for its own cluster is the mean over the cluster's edges, or 1 if there is none. Scores
+        are raised to the power `sharpness`, then divided by their sum.
+        """

@@ -1,0 +1,142 @@
+"""Each pass that the methods make over a matrix."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from gpucorrect.backends.protocol import Backend, Block, Dense, Indices, RowSummary
+from gpucorrect.matrix.source import Job, Source
+from gpucorrect.progress import track
+
+Task = Callable[[Backend, Block], Any]
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """`function(factors[:, None] * stored[:, genes])`, computed block by block and never held whole."""
+
+    source: Source
+    backend: Backend
+    factors: NDArray[np.float32] | None = None
+    function: str | None = None
+    genes: Indices | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.source.shape[0], self.source.shape[1] if self.genes is None else len(self.genes)
+
+    def with_genes(self, genes: Indices | None) -> "Matrix":
+        """A choice of this matrix's columns."""
+        if genes is None:
+            return self
+        return replace(self, genes=genes if self.genes is None else self.genes[genes])
+
+    def unlogged(self) -> "Matrix":
+        """Undo the logarithm of a log-normalised matrix."""
+        return replace(self, function=None if self.function == "log1p" else "expm1")
+
+    def job(self, span: slice, task: Task, rows: Indices | None = None) -> Job:
+        """`task` on the span's transformed block, or on `rows` of it."""
+        factors = None if self.factors is None else self.factors[span if rows is None else span.start + rows]
+        return span, partial(_transform_then, task, rows, self.genes, factors, self.function)
+
+    def run(self, jobs: Iterable[Job], description: str) -> Iterator[tuple[slice, Any]]:
+        """One pass, from a job for each span: the spans with their results."""
+        spans = self.source.spans
+        return track(zip(spans, self.source.run(jobs), strict=True), description, len(spans))
+
+    def map_blocks(self, task_for: Callable[[slice], Task], description: str) -> Iterator[tuple[slice, Any]]:
+        """One pass, with `task_for(span)` run on each transformed block."""
+        return self.run((self.job(span, task_for(span)) for span in self.source.spans), description)
+
+    def row_summary(self) -> RowSummary:
+        parts = [part for _, part in self.map_blocks(lambda _: _call("row_summary"), "Checking cells")]
+        return RowSummary(*(np.concatenate(field) for field in zip(*parts, strict=True)))
+
+    def column_moments(self, groups: Indices, n_groups: int, ceiling: Dense | None = None) -> Dense:
+        """See `Backend.column_moments`."""
+        moments = self.backend.xp.zeros((2, n_groups, self.shape[1]))
+        for _, part in self.map_blocks(
+            lambda span: _call("column_moments", groups[span], n_groups, ceiling), "Ranking genes"
+        ):
+            moments += self.backend.asarray(part)
+        return moments
+
+    def project(self, loadings: Dense) -> Dense:
+        """`matrix @ loadings`."""
+        scores = self.backend.xp.empty((self.shape[0], loadings.shape[1]), np.float32)
+        for span, part in self.map_blocks(lambda _: _call("project", loadings), "Projecting cells"):
+            scores[span] = self.backend.asarray(part)
+        return scores
+
+    def take(self, rows: Indices) -> Block:
+        """The given rows, in the given order, as one block. `rows` is not empty."""
+        distinct, place = np.unique(rows, return_inverse=True)
+        block = self.backend.stack(list(self._gather(distinct, "Sampling cells")))
+        return block if np.array_equal(distinct, rows) else self.backend.take(block, place)
+
+    def grouped_sums(self, groups: sp.csr_matrix) -> Dense:
+        """`groups @ matrix`, for a host matrix of groups x cells. Only the cells in some group are read."""
+        backend = self.backend
+        sums = backend.xp.zeros((groups.shape[0], self.shape[1]), np.float32)
+        used = np.flatnonzero(np.bincount(groups.indices, minlength=self.shape[0]))
+        first = 0
+        for block in self._joined(self._gather(used, "Summing pairs")):
+            members = groups[:, used[first : first + block.shape[0]]]
+            backend.grouped_sums(backend.asarray(members), block, out=sums)
+            first += block.shape[0]
+        return sums
+
+    def _gather(self, rows: Indices, description: str) -> Iterator[Block]:
+        """The rows, which ascend, span by span."""
+        spans = self.source.spans
+        by_span = np.split(rows, np.searchsorted(rows, [span.stop for span in spans[:-1]]))
+        jobs = [
+            self.job(span, _keep, some - span.start) for span, some in zip(spans, by_span, strict=True) if len(some)
+        ]
+        return map(self.backend.asarray, track(self.source.run(jobs), description, len(jobs)))
+
+    def _joined(self, blocks: Iterator[Block]) -> Iterator[Block]:
+        """Small blocks stacked up to a chunk's size, so that the sums are swept fewer times."""
+        waiting: list[Block] = []
+        size = 0
+        for block in blocks:
+            waiting.append(block)
+            size += 8 * block.nnz if hasattr(block, "nnz") else block.nbytes
+            if 2 * size >= self.backend.chunk_bytes():
+                yield self.backend.stack(waiting)
+                waiting, size = [], 0
+        if waiting:
+            yield self.backend.stack(waiting)
+
+
+def _transform_then(
+    task: Task,
+    rows: Indices | None,
+    genes: Indices | None,
+    factors: NDArray[np.float32] | None,
+    function: str | None,
+    backend: Backend,
+    block: Block,
+) -> Any:
+    block = backend.take(block, rows, genes)
+    if factors is not None or function is not None:
+        block = backend.rescale(block, None if factors is None else backend.asarray(factors), function)
+    return task(backend, block)
+
+
+def _call(operation: str, *arguments: Any) -> Task:
+    return partial(_call_backend, operation, arguments)
+
+
+def _call_backend(operation: str, arguments: tuple[Any, ...], backend: Backend, block: Block) -> Any:
+    return getattr(backend, operation)(block, *arguments)
+
+
+def _keep(_: Backend, block: Block) -> Block:
+    return block

@@ -1,0 +1,1 @@
+"""The methods, on plain arrays, written once against the backend protocol."""

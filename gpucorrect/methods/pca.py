@@ -1,0 +1,23 @@
+"""One PCA for all cells: fitted on a sample, then applied in one pass."""
+
+import numpy as np
+
+from gpucorrect.backends.protocol import Components, Dense, Indices
+from gpucorrect.matrix import Matrix
+from gpucorrect.methods.design import Design
+
+
+def pca_sample(design: Design) -> Indices:
+    """A tenth of the cells, but 10,000 to 50,000: past that, the components hardly move."""
+    return design.sample(int(np.clip(design.n_cells // 10, 10_000, 50_000)))
+
+
+def fit_pca(matrix: Matrix, rows: Indices, n_pcs: int, seed: int) -> Components:
+    """With fewer cells or genes than `n_pcs`, there are as many components as the data has."""
+    return matrix.backend.pca(matrix.take(rows), max(min(n_pcs, len(rows) - 1, matrix.shape[1]), 1), seed)
+
+
+def pca_scores(matrix: Matrix, components: Components) -> Dense:
+    scores = matrix.project(components.loadings)
+    scores -= components.mean @ components.loadings
+    return scores
