@@ -1,0 +1,117 @@
+"""One GPU, and which library does each stage on it."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import cache, wraps
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import cupy as cp
+
+from gpucorrect.backends.cpu import graphs
+from gpucorrect.backends.cuda import arrays, fuzzy, median, memory, neighbors, pca, products, rows
+from gpucorrect.backends.protocol import Block, Components, Dense, Indices
+from gpucorrect.progress import logger
+
+SMALL_PAIRING = 1 << 26
+"""Up to this many distances, pairing takes five launches and one wait; cuML's checks of its input alone take more."""
+
+
+def _operation(function: Callable[..., Any]) -> Any:
+    """A method that runs `function` on the backend's GPU, whichever GPU the calling thread has selected."""
+
+    @wraps(function)
+    def method(backend: "CudaBackend", *arguments: Any, **keywords: Any) -> Any:
+        with backend.active():
+            return function(*arguments, **keywords)
+
+    return method
+
+
+@cache
+def _adapter(name: str, package: str) -> Any:
+    """The module that wraps a RAPIDS package, or None if the package is absent or broken."""
+    if find_spec(package) is None:
+        return None
+    allocator = cp.cuda.get_allocator()
+    try:
+        return import_module(f"{__package__}.{name}")
+    except Exception as error:
+        logger.warning("Going on without %s, which is installed but does not load: %s", package, error)
+        return None
+    finally:
+        cp.cuda.set_allocator(allocator)  # importing cuML replaces it for the whole process
+
+
+class CudaBackend:
+    """See `Backend` for what each operation means."""
+
+    xp: Any = cp
+
+    def __init__(self, index: int, use_rapids: bool) -> None:
+        self.device, self._index = f"cuda:{index}", index
+        # cuML keeps one set of library handles for each thread, tied to the GPU that first used them.
+        self._use_rapids = use_rapids and index == 0
+
+    @property
+    def providers(self) -> dict[str, str]:
+        return {
+            "pca": "cuml" if self._cuml else "cublas",
+            "neighbors": "cuml" if self._cuml else "cupy",
+            "louvain": "cugraph" if self._cugraph else "igraph",
+            "spanning_tree": "cugraph" if self._cugraph else "scipy",
+            "median": "cupy",
+            "fuzzy_weights": "cupy",
+            "apply": "cupy",
+        }
+
+    @property
+    def _cuml(self) -> Any:
+        return self._use_rapids and _adapter("with_cuml", "cuml")
+
+    @property
+    def _cugraph(self) -> Any:
+        return self._use_rapids and _adapter("with_cugraph", "pylibcugraph")
+
+    def active(self) -> AbstractContextManager[None]:
+        return memory.on_gpu(self._index)
+
+    def pca(self, block: Block, n_components: int, seed: int) -> Components:
+        with self.active():
+            return (self._cuml or pca).pca(self, block, n_components, seed)
+
+    def neighbors(self, queries: Dense, references: Dense | None, k: int) -> tuple[Any, Dense]:
+        with self.active():
+            return neighbors.neighbors((self._cuml or neighbors).search, queries, references, k)
+
+    def mutual_pairs(self, queries: Dense, references: Dense, k_references: int, k_queries: int) -> Indices:
+        provider = (len(queries) * len(references) > SMALL_PAIRING and self._cuml) or neighbors
+        with self.active():
+            return neighbors.mutual_pairs(provider.search, queries, references, k_references, k_queries)
+
+    def louvain(self, neighbors: Any, resolution: float, seed: int) -> Indices:
+        with self.active():
+            if self._cugraph:
+                return self._cugraph.louvain(neighbors, resolution)
+            return graphs.louvain(neighbors.get(), resolution, seed)
+
+    def spanning_tree(self, centers: Dense) -> Indices:
+        with self.active():
+            return self._cugraph.spanning_tree(centers) if self._cugraph else graphs.spanning_tree(centers.get())
+
+    chunk_bytes = _operation(memory.chunk_bytes)
+    asarray = _operation(arrays.asarray)
+    to_host = _operation(arrays.to_host)
+    stack = _operation(arrays.stack)
+    row_range = _operation(arrays.row_range)
+    take = _operation(rows.take)
+    row_summary = _operation(rows.row_summary)
+    rescale = _operation(rows.rescale)
+    column_moments = _operation(rows.column_moments)
+    dense = _operation(products.dense)
+    project = _operation(products.project)
+    grouped_sums = _operation(products.grouped_sums)
+    apply = _operation(products.apply)
+    batched_median = _operation(median.batched_median)
+    fuzzy_weights = _operation(fuzzy.fuzzy_weights)

@@ -1,0 +1,48 @@
+"""How much of the GPU's memory one step may take, and what to say when there is none left."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import cupy as cp
+
+from gpucorrect.errors import DeviceError
+from gpucorrect.resources import size_text
+
+SMALLEST_CHUNK, LARGEST_CHUNK = 16 << 20, 2 << 30
+# A pass holds a few temporaries at once, and Dask may run several passes side by side.
+CHUNKS_IN_FREE_MEMORY = 16
+
+
+def free_bytes() -> int:
+    """What the driver has left plus what CuPy holds in reserve, within the limit set on CuPy's pool."""
+    pool = cp.get_default_memory_pool()
+    free = cp.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+    return max(min(free, pool.get_limit() - pool.used_bytes()), 0) if pool.get_limit() else free
+
+
+def chunk_bytes() -> int:
+    """A power of two, so that the pool can use its blocks again and small changes in free memory change nothing."""
+    share = min(max(free_bytes() // CHUNKS_IN_FREE_MEMORY, SMALLEST_CHUNK), LARGEST_CHUNK)
+    return 1 << share.bit_length() - 1
+
+
+def rows_per_chunk(n_rows: int, row_bytes: int) -> int:
+    """At least 1. Small jobs come by the thousand, so the driver is asked only about large ones."""
+    return max(n_rows if n_rows * row_bytes <= SMALLEST_CHUNK else min(chunk_bytes() // row_bytes, n_rows), 1)
+
+
+@contextmanager
+def on_gpu(index: int) -> Iterator[None]:
+    """Select the GPU, and explain running out of its memory."""
+    with cp.cuda.Device(index):
+        try:
+            yield
+        except MemoryError as error:
+            # RAPIDS raises a plain MemoryError, as the host does, but names the C++ exception.
+            if not isinstance(error, cp.cuda.memory.OutOfMemoryError) and "bad_alloc" not in str(error):
+                raise
+            raise DeviceError(
+                f"cuda:{index} has only {size_text(free_bytes())} free. {str(error).rstrip('.')}. Free some of its "
+                "memory, keep the matrix on the host (it then goes to the GPU in chunks), or use expression='lazy' "
+                "or device='cpu'."
+            ) from error

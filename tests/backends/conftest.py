@@ -1,0 +1,1 @@
+from backends.fixtures import backend, provider  # noqa: F401

@@ -1,0 +1,88 @@
+"""Neighbours, mutual pairs, Louvain clusters and spanning trees."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from backends.samples import blobs, seeds, sizes
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csgraph
+from scipy.spatial.distance import cdist
+
+widths = st.sampled_from([1, 2, 16, 17, 50])
+
+
+def check_neighbors(backend, queries, references, k):
+    """Any choice among ties is right."""
+    on_device = None if references is None else backend.asarray(references)
+    rows, lengths = map(backend.to_host, backend.neighbors(backend.asarray(queries), on_device, k))
+    distances = cdist(queries, queries if references is None else references)
+    if references is None:
+        np.fill_diagonal(distances, np.inf)
+    assert (rows.dtype, lengths.dtype) == (np.int32, np.float32)
+    assert np.diff(np.sort(rows, axis=1), axis=1).all()
+    assert_allclose(lengths, np.sort(distances, axis=1)[:, :k], rtol=1e-5)
+    assert_allclose(lengths, np.take_along_axis(distances, rows, axis=1), rtol=1e-5)
+
+
+@given(seeds, sizes, sizes, widths, st.booleans(), st.sampled_from(["plain", "tied", "far"]), st.data())
+def test_neighbors(provider, seed, n_queries, n_references, width, among_self, kind, data):
+    rng = np.random.default_rng(seed)
+    points = rng.normal(1000 * (kind == "far"), 1, (n_queries + n_references, width)).astype(np.float32)
+    points = points.round() if kind == "tied" else points
+    k = data.draw(st.integers(1, len(points) - 1 if among_self else n_references))
+    check_neighbors(provider, *((points, None) if among_self else np.split(points, [n_queries])), k)
+
+
+@pytest.mark.parametrize("k", [300, 1024, 2100])
+def test_many_neighbors_among_many_references(provider, k):
+    points = np.random.default_rng(0).standard_normal((5003, 4), np.float32)
+    check_neighbors(provider, points[:3], points[3:], k)
+
+
+@pytest.mark.parametrize("period", [128, 256, 4096])
+def test_neighbors_when_near_references_come_in_regular_runs(provider, period):
+    references = np.random.default_rng(0).random((9000, 2), np.float32)
+    references[np.arange(9000) % period >= 99] += 100
+    check_neighbors(provider, references[:2] / 2, references, 100)
+
+
+def test_neighbors_of_points_that_all_coincide(provider):
+    check_neighbors(provider, np.ones((70, 3), np.float32), None, 5)
+
+
+@given(seeds, sizes, sizes, st.data())
+def test_mutual_pairs(provider, seed, n_queries, n_references, data):
+    points = np.random.default_rng(seed).standard_normal((n_queries + n_references, 5), np.float32)
+    queries, references = np.split(points, [n_queries])
+    k_references, k_queries = (data.draw(st.integers(1, min(n, 40))) for n in (n_references, n_queries))
+    pairs = provider.mutual_pairs(provider.asarray(queries), provider.asarray(references), k_references, k_queries)
+    forward, backward = (cdist(queries, references).argsort(axis).argsort(axis) for axis in (1, 0))
+    assert isinstance(pairs, np.ndarray)
+    assert (np.diff(pairs[:, 0]) >= 0).all()
+    assert sorted(pairs.tolist()) == np.argwhere((forward < k_references) & (backward < k_queries)).tolist()
+
+
+def test_louvain_finds_separate_groups_and_follows_its_resolution(provider):
+    points, truth = blobs(np.random.default_rng(0), 200, 4)
+    graph = provider.neighbors(provider.asarray(points), None, 15)[0]
+    labels, fine = provider.louvain(graph, 0.5, 0), provider.louvain(graph, 8.0, 0)
+    assert_array_equal(labels[:, None] == labels, truth[:, None] == truth)
+    assert fine.max() > labels.max()
+    assert_array_equal(np.unique(fine), np.arange(fine.max() + 1))
+    assert_array_equal(provider.louvain(graph, 8.0, 0), fine)
+
+
+def test_louvain_of_two_points(provider):
+    assert_array_equal(provider.louvain(provider.asarray(np.array([[1], [0]], np.int32)), 1.0, 0), [0, 0])
+
+
+@given(seeds, st.integers(1, 12), st.booleans())
+def test_spanning_tree(provider, seed, n, tied):
+    centers = np.random.default_rng(seed).standard_normal((n, 2), np.float32)
+    centers = centers.round() if tied else centers
+    edges, lengths = provider.spanning_tree(provider.asarray(centers)), cdist(centers, centers) + 1
+    assert (edges.shape, edges.dtype.kind) == ((n - 1, 2), "i")
+    assert csgraph.connected_components(sp.csr_matrix((np.ones(n - 1), edges.T), shape=(n, n)))[0] == 1
+    assert_allclose(lengths[*edges.T].sum(), csgraph.minimum_spanning_tree(np.triu(lengths, 1)).sum(), rtol=1e-6)

@@ -1,0 +1,76 @@
+"""A stand-in for CuPy, so that the CUDA backend runs with no GPU. Its kernels run on the emulator.
+
+It is stricter than CuPy. It offers only what offered.txt lists, never mixes host and device arrays or arrays of two
+GPUs, fills empty arrays with rubbish, and refuses what CuPy computes with float atomics.
+"""
+
+import os
+from functools import cache
+from types import SimpleNamespace
+
+import numpy as np
+from emulator import Emulator
+
+from cupy import cuda
+from cupy._array import OFFERED, function, ndarray, unwrap, wrap
+from cupy.cuda import state
+
+__version__ = "14.3.0+stand.in"
+
+globals().update({name: function(name) for name in OFFERED if "." not in name})
+linalg = SimpleNamespace(**{name[7:]: function(name) for name in OFFERED if name.startswith("linalg.")})
+bool_, float32, float64, int8, int32, int64 = np.bool_, np.float32, np.float64, np.int8, np.int32, np.int64
+uint8, uint32, inf, nan, newaxis = np.uint8, np.uint32, np.inf, np.nan, None
+
+
+def empty(shape, dtype=float, order="C"):
+    array = np.empty(shape, dtype, order)
+    array.ravel("K").view(np.uint8).fill(0xFF if array.dtype.kind == "f" else 0x7B)
+    return wrap(array)
+
+
+def empty_like(a, dtype=None):
+    return empty(unwrap(a).shape, dtype or a.dtype)
+
+
+def asarray(a, dtype=None, order="K"):
+    if not isinstance(a, ndarray):
+        return wrap(np.array(a, dtype, order=order))
+    if a.device.id != state.device:
+        return wrap(np.array(a._values, dtype, order=order))
+    return a.astype(dtype or a.dtype, order=order, copy=False)
+
+
+def array(obj, dtype=None):
+    return asarray(obj, dtype).copy(order="K")
+
+
+def asnumpy(a):
+    return a.get() if isinstance(a, ndarray) else np.asarray(a)
+
+
+def from_dlpack(array):
+    return wrap(np.from_dlpack(array))
+
+
+def get_default_memory_pool():
+    return cuda.MemoryPool()
+
+
+class RawKernel:
+    def __init__(self, code, name):
+        self.code, self.name = code, name
+
+    def __call__(self, grid, block, args):
+        if not all(isinstance(part, tuple) for part in (grid, block, args)):
+            raise TypeError("grid, block and args must be tuples")
+        state.launches += 1
+        arguments = [unwrap(a) if isinstance(a, ndarray | np.ndarray) else np.array(a)[()] for a in args]
+        _emulator().launch(self.code, self.name, *grid, *block, arguments)
+
+
+@cache
+def _emulator():
+    from backends.tools import shipped_kernels
+
+    return Emulator(shipped_kernels(), os.environ["GPUCORRECT_STAND_IN"])

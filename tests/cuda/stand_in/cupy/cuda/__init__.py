@@ -1,0 +1,91 @@
+"""Two GPUs, with counters and limits that tests can read and set through `state`."""
+
+import threading
+from types import SimpleNamespace
+
+N_GPUS, MEMORY_BYTES = 2, 16 << 30
+
+
+class _State:
+    launches = waits = 0
+    pool_limit = 0
+    allocator = None
+    _thread = threading.local()
+
+    @property
+    def device(self):
+        return self.selected[-1]
+
+    @property
+    def selected(self):
+        return self._thread.__dict__.setdefault("selected", [0])
+
+
+state = _State()
+
+
+class OutOfMemoryError(MemoryError):
+    def __init__(self, size, total, limit=0):
+        super().__init__(f"Out of memory allocating {size:,} bytes (allocated so far: {total:,} bytes).")
+
+
+def allocate(n_bytes):
+    """Only single arrays are held to the limit: memory in use is not tracked."""
+    if n_bytes > (state.pool_limit or MEMORY_BYTES):
+        raise OutOfMemoryError(n_bytes, 0)
+
+
+class MemoryPool:
+    def free_bytes(self):
+        return 0
+
+    def used_bytes(self):
+        return 0
+
+    def total_bytes(self):
+        return 0
+
+    def free_all_blocks(self):
+        pass
+
+    def get_limit(self):
+        return state.pool_limit
+
+    def set_limit(self, size=None):
+        state.pool_limit = size
+
+
+class Device:
+    def __init__(self, device=None):
+        self.id = state.device if device is None else device
+
+    def __enter__(self):
+        if not 0 <= self.id < N_GPUS:
+            raise RuntimeError("cudaErrorInvalidDevice: invalid device ordinal")
+        state.selected.append(self.id)
+        return self
+
+    def __exit__(self, *args):
+        state.selected.pop()
+
+    def synchronize(self):
+        state.waits += 1
+
+
+def get_allocator():
+    return state.allocator
+
+
+def set_allocator(allocator=None):
+    state.allocator = allocator
+
+
+memory = SimpleNamespace(OutOfMemoryError=OutOfMemoryError)
+runtime = SimpleNamespace(
+    getDeviceCount=lambda: N_GPUS,
+    getDevice=lambda: state.device,
+    getDeviceProperties=lambda device: {"name": b"Stand-in", "totalGlobalMem": MEMORY_BYTES, "major": 9, "minor": 0},
+    memGetInfo=lambda: (MEMORY_BYTES, MEMORY_BYTES),
+    driverGetVersion=lambda: 13000,
+    runtimeGetVersion=lambda: 13000,
+)
