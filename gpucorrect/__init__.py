@@ -8,15 +8,21 @@ from gpucorrect._version import __version__
 if TYPE_CHECKING:
     from gpucorrect.api.canek import canek
     from gpucorrect.api.corrected import corrected
+    from gpucorrect.api.quantnorm import quantnorm
+    from gpucorrect.api.reference import Reference
+    from gpucorrect.api.scaeqn import scaeqn
 
 # Loaded on first use, so that the import and `gpucorrect --help` stay quick.
 _HOMES = {
     "canek": "api.canek",
     "corrected": "api.corrected",
+    "quantnorm": "api.quantnorm",
+    "Reference": "api.reference",
+    "scaeqn": "api.scaeqn",
 }
 _SUBPACKAGES = ("datasets", "metrics", "pl")
 
-__all__ = ["__version__", "canek", "corrected"]
+__all__ = ["Reference", "__version__", "canek", "corrected", "quantnorm", "scaeqn"]
 
 
 def __getattr__(name: str) -> Any:

@@ -68,31 +68,31 @@ def read_labels(adata: AnnData, key: Keys, option: str) -> tuple[Indices, list[s
     columns = list(key) if isinstance(key, list | tuple | pd.Index) else [key]
     if not columns:
         raise InputError(f"{option} names no column. The columns of obs are: {listed(adata.obs.columns)}.")
-    codes, names = _read_column(adata, columns[0], option)
+    codes, names = read_column(adata, columns[0], option)
     for column in columns[1:]:
-        more_codes, more_names = _read_column(adata, column, option)
+        more_codes, more_names = read_column(adata, column, option)
         pairs, codes = np.unique(codes * len(more_names) + more_codes, return_inverse=True)
         names = [f"{names[pair // len(more_names)]}_{more_names[pair % len(more_names)]}" for pair in pairs]
     return codes, names
 
 
-def _read_column(adata: AnnData, column: Any, option: str) -> tuple[Indices, list[str]]:
+def read_column(adata: AnnData, column: Any, option: str, *, allow_missing: bool = False) -> tuple[Indices, list[str]]:
+    """Codes and names of one column's values. A cell with no label gets -1."""
     if not isinstance(column, str | int) or column not in adata.obs.columns:
         shown = repr(column) if isinstance(column, str | int) else f"a {type(column).__name__}"
         raise InputError(f"{option}: {shown} is not a column of obs. The columns are: {listed(adata.obs.columns)}.")
     values = adata.obs[column]
     codes, uniques = pd.factorize(values if isinstance(values, pd.Series) else values.to_pandas(), sort=True)
     names = [_label_text(value) for value in uniques.tolist()]
-    missing = np.flatnonzero(np.array([not name.strip() for name in names] + [True])[codes])
-    if len(missing):
+    # Factorizing the text also joins 1 and "1", which come from tables that were joined.
+    merged, distinct = pd.factorize(np.array([name if name.strip() else None for name in names] + [None], object))
+    codes = merged[codes]
+    if not allow_missing and len(missing := np.flatnonzero(codes < 0)):
         raise InputError(
             f"obs[{column!r}] has no label for {len(missing):,} of {adata.n_obs:,} cells, the first being "
             f"{adata.obs_names[missing[0]]!r}. Label or remove them."
         )
-    if len(set(names)) < len(names):  # 1 and "1", from tables that were joined
-        merged, distinct = pd.factorize(np.array(names, object))
-        codes, names = merged[codes], list(distinct)
-    return codes.astype(np.int64), names
+    return codes.astype(np.int64), list(distinct)
 
 
 def _label_text(value: Any) -> str:

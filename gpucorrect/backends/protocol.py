@@ -15,7 +15,7 @@ Dense: TypeAlias = Any
 Sparse: TypeAlias = Any
 """A float32 CSR matrix on the backend's device, with int32 or int64 indices."""
 Block: TypeAlias = Any
-"""Rows of a matrix: `Sparse`, or two-dimensional `Dense` in C order."""
+"""Rows of a matrix: `Sparse`, with no column twice in a row, or two-dimensional `Dense` in C order."""
 Indices: TypeAlias = NDArray[np.integer]
 """Whole numbers on the host."""
 
@@ -45,7 +45,10 @@ class Components(NamedTuple):
 
 
 class Backend(Protocol):
-    """One device. Equal input gives equal output, bit for bit, and no operation changes its input except `out`."""
+    """One device. Equal input gives equal output, bit for bit, and no operation changes its input.
+
+    An `out` argument is `Dense`, in C order, and shares no memory with the input.
+    """
 
     device: str
     """Either "cpu" or "cuda:N"."""

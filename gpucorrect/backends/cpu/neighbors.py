@@ -144,14 +144,17 @@ def _rank(queries: Any, references: Any, candidates: Any, own_row: int, rows: An
                 rows[i, place], distances[i, place] = candidates[i, j], np.sqrt(squares[j])
 
 
-def _nearest(left: Dense, right: Dense, k: int) -> tuple[Any, Dense, Dense]:
-    """Unordered nearest rows of `right`, their rough squared distances, and the last tile of distances."""
+def _tile_queries(right: Dense) -> int:
+    return TILE_QUERIES * max(1, 2048 // len(right))
+
+
+def _nearest(left: Dense, right: Dense, k: int) -> Any:
+    """For each row of `left`, the k nearest rows of `right`, in no order."""
     best, nearest = np.empty((len(left), k), np.float32), np.empty((len(left), k), np.int32)
     limits, tile = np.empty(len(left), np.float32), max(TILE_REFERENCES, -(-k // 32) * 64)
     for first in range(0, len(right), tile):
-        squares = left @ right[first : first + tile].T
-        _update_nearest(squares, first, best, nearest, limits)
-    return nearest, best, squares
+        _update_nearest(left @ right[first : first + tile].T, first, best, nearest, limits)
+    return nearest
 
 
 def neighbors(queries: Dense, references: Dense | None, k: int) -> tuple[Any, Dense]:
@@ -164,14 +167,41 @@ def neighbors(queries: Dense, references: Dense | None, k: int) -> tuple[Any, De
 
     def work(first: int, last: int) -> None:
         span = slice(first, last)
-        candidates = _nearest(left[span], right, n_candidates)[0]
+        candidates = _nearest(left[span], right, n_candidates)
         _rank(queries[span], others, candidates, first if among_self else -1, rows[span], distances[span])
 
-    for_tiles(work, len(queries), TILE_QUERIES * max(1, 1024 // len(right)))
+    for_tiles(work, len(queries), _tile_queries(right))
     return rows, distances
 
 
-def mutual_pairs(queries: Dense, references: Dense, k_references: int, k_queries: int) -> Indices:
-    from gpucorrect.backends.pairs import pairs_from_neighbors
+def _all_nearest(queries: Dense, references: Dense, k: int) -> Any:
+    left, right = _operands(queries, references)
+    rows = np.empty((len(queries), k), np.int32)
 
-    return pairs_from_neighbors(np, neighbors, queries, references, k_references, k_queries)
+    def work(first: int, last: int) -> None:
+        rows[first:last] = _nearest(left[first:last], right, k)
+
+    for_tiles(work, len(queries), _tile_queries(right))
+    return rows
+
+
+@kernel()
+def _mutual(forward: Any, backward: Any, place: Any) -> Any:
+    pairs, n = np.empty((forward.size + 1, 2), np.int32), 0
+    for query in range(np.int32(len(forward))):
+        for reference in forward[query]:
+            row, found = backward[place[reference]], False
+            for j in range(uint64(len(row))):
+                found |= row[j] == np.int32(query)
+            pairs[n, 0], pairs[n, 1] = query, reference
+            n += found
+    return pairs[:n].copy()
+
+
+def mutual_pairs(queries: Dense, references: Dense, k_references: int, k_queries: int) -> Indices:
+    """Only references that some query chose are searched in return."""
+    queries, references = (np.require(points, np.float32, "CW") for points in (queries, references))
+    forward = _all_nearest(queries, references, k_references)
+    chosen = np.zeros(len(references), bool)
+    chosen[forward] = True
+    return _mutual(forward, _all_nearest(references[chosen], queries, k_queries), chosen.cumsum() - 1)

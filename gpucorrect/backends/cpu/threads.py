@@ -16,10 +16,13 @@ import numba
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the controller looks for it)
 from threadpoolctl import ThreadpoolController
 
+from gpucorrect.resources import usable_cores
+
 kernel = partial(numba.njit, cache=True, nogil=True, error_model="numpy")
 # Sums may be reordered and fused, but NaN and infinity keep their meaning.
 FAST_SUMS = {"reassoc", "contract", "nsz"}
 
+_usable_cores = cache(usable_cores)
 _lock = threading.Lock()
 _blas_limit = ExitStack()
 _users = 0
@@ -31,11 +34,6 @@ def thread_count() -> int:
         if os.environ.get(name, "").isdigit():
             return max(int(os.environ[name]), 1)
     return _usable_cores()
-
-
-@cache
-def _usable_cores() -> int:
-    return int(numba.config.NUMBA_DEFAULT_NUM_THREADS)  # type: ignore[attr-defined]
 
 
 @cache

@@ -1,0 +1,1 @@
+"""Canek (Loza et al. 2022), with one module for each of its steps."""

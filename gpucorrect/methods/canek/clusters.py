@@ -1,0 +1,70 @@
+"""Louvain clusters of a query batch, their spanning tree, and each cell's fuzzy weights."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.csgraph import dijkstra
+
+from gpucorrect.backends.protocol import Backend, Dense, Indices, Sparse
+from gpucorrect.methods.canek.settings import Settings
+
+
+@dataclass(frozen=True)
+class Clusters:
+    labels: Indices
+    """Of every cell of the batch."""
+    centers: Dense
+    """In the leading dimensions, where clusters are found."""
+    edges: Indices
+
+
+def leading(backend: Backend, points: Dense, n_dims: int) -> Dense:
+    return backend.xp.ascontiguousarray(points[:, :n_dims])
+
+
+def averaging_matrix(labels: Indices, n_groups: int) -> sp.csr_matrix:
+    """Groups x rows: multiplying by it gives each group's mean."""
+    order, sizes = np.argsort(labels, kind="stable"), np.bincount(labels, minlength=n_groups)
+    shares = (1 / sizes[labels[order]]).astype(np.float32)
+    return sp.csr_matrix((shares, order, np.append(0, sizes.cumsum())), shape=(n_groups, len(labels)))
+
+
+def group_means(backend: Backend, points: Dense, labels: Indices) -> Dense:
+    return backend.grouped_sums(backend.asarray(averaging_matrix(labels, int(labels.max()) + 1)), points)
+
+
+def find_clusters(backend: Backend, points: Dense, sample: Indices, settings: Settings) -> Clusters:
+    """Cluster the sampled cells; every other cell joins the nearest centre. `points` are the leading dimensions."""
+    sampled = backend.take(points, sample)
+    found = np.zeros(len(sample), np.int64)
+    if len(sample) > settings.cluster_neighbors:
+        graph = backend.neighbors(sampled, None, settings.cluster_neighbors)[0]
+        found = backend.louvain(graph, settings.resolution, settings.seed)
+    centers = group_means(backend, sampled, found)
+    labels = np.empty(len(points), np.int64)
+    if len(sample) < len(points):
+        labels[:] = backend.to_host(backend.neighbors(points, centers, 1)[0])[:, 0]
+    labels[sample] = found
+    return Clusters(labels, centers, backend.spanning_tree(centers))
+
+
+def absorbing_clusters(backend: Backend, clusters: Clusters, enough: np.ndarray) -> Indices:
+    """For each cluster, the nearest along the tree that has enough pairs, numbered among those that do."""
+    if not enough.any():
+        return np.zeros(len(enough), np.int64)
+    centers, (tails, heads) = backend.to_host(clusters.centers), clusters.edges.T
+    lengths = np.linalg.norm(centers[tails] - centers[heads], axis=1) + 1e-6
+    tree = sp.csr_matrix((lengths, (tails, heads)), shape=(len(enough), len(enough)))
+    return dijkstra(tree, directed=False, indices=np.flatnonzero(enough)).argmin(axis=0)
+
+
+def regroup(backend: Backend, points: Dense, labels: Indices) -> Clusters:
+    centers = group_means(backend, points, labels)
+    return Clusters(labels, centers, backend.spanning_tree(centers))
+
+
+def memberships(backend: Backend, points: Dense, clusters: Clusters, settings: Settings) -> Sparse:
+    """Cells x clusters. With no edges to follow, each cell belongs to its own cluster alone."""
+    edges = clusters.edges if settings.fuzzy else clusters.edges[:0]
+    return backend.fuzzy_weights(points, clusters.labels, clusters.centers, edges, settings.sharpness)

@@ -1,0 +1,32 @@
+"""Mutual nearest neighbours, the observations of a batch effect, and their optional filter."""
+
+import numpy as np
+
+from gpucorrect.backends.protocol import Backend, Dense, Indices
+from gpucorrect.methods.canek.settings import Settings
+
+FEWEST_NEIGHBORS = 5
+
+
+def neighbor_count(n_cells: int, settings: Settings) -> int:
+    """In a small batch, many neighbours would reach into other cell types."""
+    return min(settings.n_neighbors, max(int(settings.neighbor_share * n_cells), FEWEST_NEIGHBORS), n_cells)
+
+
+def find_pairs(backend: Backend, query: Dense, reference: Dense, settings: Settings) -> Indices:
+    """Pairs x 2 (query row, reference row), ordered by query."""
+    counts = neighbor_count(len(reference), settings), neighbor_count(len(query), settings)
+    return backend.mutual_pairs(query, reference, *counts)
+
+
+def without_outliers(backend: Backend, query: Dense, reference: Dense, pairs: Indices, labels: Indices) -> Indices:
+    """Drop pairs whose length is over 1.5 interquartile ranges outside the quartiles of their query cell's cluster."""
+    differences = backend.take(query, pairs[:, 0]) - backend.take(reference, pairs[:, 1])
+    lengths = np.sqrt(backend.to_host((differences * differences).sum(axis=1)))
+    clusters, keep = labels[pairs[:, 0]], np.ones(len(pairs), bool)
+    for cluster in np.unique(clusters):
+        inside = clusters == cluster
+        low, high = np.percentile(lengths[inside], [25, 75])
+        margin = 1.5 * (high - low)
+        keep[inside] = (lengths[inside] >= low - margin) & (lengths[inside] <= high + margin)
+    return pairs[keep]

@@ -1,0 +1,106 @@
+"""Canek from start to end, on a matrix or on an embedding."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from gpucorrect.backends.krylov import fix_signs
+from gpucorrect.backends.protocol import Backend, Components, Dense, Indices, Sparse
+from gpucorrect.matrix import Matrix
+from gpucorrect.methods.canek.clusters import averaging_matrix
+from gpucorrect.methods.canek.diagnostics import diagnose
+from gpucorrect.methods.canek.genes import fill_vectors
+from gpucorrect.methods.canek.integration import integrate
+from gpucorrect.methods.canek.ledger import Ledger
+from gpucorrect.methods.canek.settings import Settings
+from gpucorrect.methods.canek.spaces import FixedSpace, RefittedSpace
+from gpucorrect.methods.design import Design
+from gpucorrect.methods.pca import fit_pca, pca_sample, pca_scores
+
+
+@dataclass(frozen=True)
+class Correction:
+    embedding: Dense
+    weights: Sparse
+    vectors: Dense | None
+    """Clusters x genes."""
+    diagnostics: dict[str, Any]
+
+
+def correct_matrix(matrix: Matrix, genes: Indices | None, design: Design, settings: Settings) -> Correction:
+    """`genes` drive the PCA. The embedding is the corrected expression of those genes, on its principal axes."""
+    backend = matrix.backend
+    if settings.pca_per_merge:
+        refitted = RefittedSpace(matrix, genes, settings)
+        ledger = integrate(refitted, design, settings)
+        rows = design.sample(design.n_cells)
+        scores, shifts = refitted.scores(rows, settings.n_pcs)
+        embedding = backend.take(scores, np.argsort(rows))
+        return _finish(backend, design, ledger, ledger.weights(), embedding, shifts, refitted.vectors)
+
+    sample, variable = pca_sample(design), matrix.with_genes(genes)
+    components = fit_pca(variable, sample, settings.n_pcs, settings.seed)
+    space = FixedSpace(backend, pca_scores(variable, components))
+    ledger = integrate(space, design, settings)
+    weights = ledger.weights()
+    vectors = _gene_vectors(matrix, ledger, weights, _over_all_genes(backend, components, genes, matrix.shape[1]))
+    # The batch effect took up leading components. Without it, others should lead.
+    rotation = _principal_axes(backend, backend.take(space.points, sample), components.loadings)
+    embedding, shifts = backend.project(space.points, rotation), _shifts(backend, ledger) @ rotation
+    return _finish(backend, design, ledger, weights, embedding, shifts, vectors)
+
+
+def correct_embedding(
+    backend: Backend, points: Dense, matrix: Matrix | None, design: Design, settings: Settings
+) -> Correction:
+    """Correct `points` in place, and `matrix` through the same pairs."""
+    ledger = integrate(FixedSpace(backend, points), design, settings)
+    weights = ledger.weights()
+    vectors = None if matrix is None else _gene_vectors(matrix, ledger, weights, None)
+    return _finish(backend, design, ledger, weights, points, _shifts(backend, ledger), vectors)
+
+
+def _shifts(backend: Backend, ledger: Ledger) -> Dense:
+    return backend.stack([entry.shifts for entry in ledger.entries])
+
+
+def _over_all_genes(backend: Backend, components: Components, genes: Indices | None, n_genes: int) -> Dense:
+    if genes is None:
+        return components.loadings
+    loadings = backend.xp.zeros((n_genes, components.loadings.shape[1]), np.float32)
+    loadings[backend.asarray(genes)] = components.loadings
+    return loadings
+
+
+def _gene_vectors(matrix: Matrix, ledger: Ledger, weights: sp.csr_matrix, loadings: Dense | None) -> Dense:
+    vectors = matrix.backend.xp.zeros((ledger.n_clusters, matrix.shape[1]), np.float32)
+    fill_vectors(matrix, ledger.steps, weights, vectors, loadings)
+    return vectors
+
+
+def _principal_axes(backend: Backend, points: Dense, loadings: Dense) -> Dense:
+    centered = points - points.mean(axis=0)
+    axes = np.linalg.eigh(backend.to_host(centered.T @ centered).astype(np.float64))[1][:, ::-1]
+    return backend.asarray(fix_signs(np, axes).astype(np.float32))
+
+
+def _finish(
+    backend: Backend,
+    design: Design,
+    ledger: Ledger,
+    host_weights: sp.csr_matrix,
+    embedding: Dense,
+    shifts: Dense,
+    vectors: Dense | None,
+) -> Correction:
+    labels, first = np.full(design.n_cells, ledger.n_clusters), 0
+    for entry in ledger.entries:
+        labels[entry.rows] = first + entry.labels
+        first += len(entry.pairs)
+    averaging, host_shifts = averaging_matrix(labels, ledger.n_clusters + 1)[:-1], backend.to_host(shifts)
+    centers = backend.to_host(backend.grouped_sums(backend.asarray(averaging), embedding))
+    centers = centers - (averaging @ host_weights) @ host_shifts
+    diagnostics = diagnose(design, ledger.entries, centers, host_shifts)
+    return Correction(embedding, backend.asarray(host_weights), vectors, diagnostics)

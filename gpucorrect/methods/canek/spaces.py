@@ -1,0 +1,82 @@
+"""Where cells are paired: one embedding for all merges, or a new PCA for each."""
+
+from typing import Protocol
+
+import numpy as np
+
+from gpucorrect.backends.protocol import Backend, Dense, Indices
+from gpucorrect.matrix import Matrix, open_matrix
+from gpucorrect.matrix.memory import MemorySource
+from gpucorrect.methods.canek.clusters import leading
+from gpucorrect.methods.canek.genes import fill_vectors
+from gpucorrect.methods.canek.ledger import Ledger
+from gpucorrect.methods.canek.merge import Merge
+from gpucorrect.methods.canek.settings import Settings
+
+MOST_CELLS_IN_FIT = 20_000
+
+
+class Space(Protocol):
+    backend: Backend
+
+    def embed(self, groups: list[Indices], n_dims: int | None = None) -> list[Dense]:
+        """Coordinates of groups of cells, as corrected so far, that can be compared with each other."""
+
+    def move(self, rows: Indices, points: Dense, merge: Merge, ledger: Ledger) -> None:
+        """Take in a merge of `rows`, which `embed` had put at `points`. It is the last in `ledger`."""
+
+
+class FixedSpace:
+    """An embedding, corrected in place."""
+
+    def __init__(self, backend: Backend, points: Dense) -> None:
+        self.backend, self.points = backend, points
+
+    def embed(self, groups: list[Indices], n_dims: int | None = None) -> list[Dense]:
+        return [
+            leading(self.backend, self.backend.take(self.points, rows), n_dims or self.points.shape[1])
+            for rows in groups
+        ]
+
+    def move(self, rows: Indices, points: Dense, merge: Merge, ledger: Ledger) -> None:
+        self.points[self.backend.asarray(rows)] = self.backend.apply(points, merge.weights, merge.shifts)
+
+
+class RefittedSpace:
+    """The PCA of the cells at hand. Their corrected expression is never held: it is the input plus a low-rank term."""
+
+    def __init__(self, matrix: Matrix, genes: Indices | None, settings: Settings) -> None:
+        if not isinstance(matrix.source, MemorySource):  # every merge makes passes of its own
+            matrix = open_matrix(matrix.take(np.arange(matrix.shape[0])), matrix.backend)
+        self.backend, self._matrix, self._genes, self._settings = matrix.backend, matrix, genes, settings
+        self.vectors = self.backend.xp.empty((0, matrix.shape[1]), np.float32)
+        self._weights = Ledger(matrix.shape[0]).weights()
+
+    def embed(self, groups: list[Indices], n_dims: int | None = None) -> list[Dense]:
+        rows = np.concatenate(groups)
+        points = self.scores(rows, n_dims or self._settings.n_pcs)[0]
+        ends = np.cumsum([len(group) for group in groups]).tolist()
+        return [points[end - len(group) : end] for group, end in zip(groups, ends, strict=True)]
+
+    def scores(self, rows: Indices, n_dims: int) -> tuple[Dense, Dense]:
+        """The corrected cells in their own PCA, and every cluster's vector in it."""
+        backend, matrix = self.backend, self._matrix.with_genes(self._genes)
+        vectors, weights = backend.take(self.vectors, columns=self._genes), self._weights[rows]
+        most = min(MOST_CELLS_IN_FIT, max(backend.chunk_bytes() // (4 * matrix.shape[1]), 2000))
+        fitted = np.linspace(0, len(rows) - 1, min(len(rows), most)).astype(np.int64)
+        sample = matrix.take(rows[fitted])
+        if weights.nnz:
+            sample = backend.apply(sample, backend.asarray(weights[fitted]), vectors)
+        components = backend.pca(sample, max(min(n_dims, len(fitted) - 1, matrix.shape[1]), 1), self._settings.seed)
+        if 4 * len(rows) < matrix.shape[0]:
+            scores = backend.project(matrix.take(rows), components.loadings)
+        else:
+            scores = backend.take(matrix.project(components.loadings), rows)
+        scores -= components.mean @ components.loadings
+        shifts = vectors @ components.loadings
+        return backend.apply(scores, backend.asarray(weights), shifts) if weights.nnz else scores, shifts
+
+    def move(self, rows: Indices, points: Dense, merge: Merge, ledger: Ledger) -> None:
+        room = self.backend.xp.empty((len(merge.shifts), self.vectors.shape[1]), np.float32)
+        self.vectors, self._weights = self.backend.stack([self.vectors, room]), ledger.weights()
+        fill_vectors(self._matrix, [ledger.steps.pop()], self._weights, self.vectors)
