@@ -125,10 +125,11 @@ class Backend(Protocol):
         `k_queries`. Each k is at most the number of candidates.
         """
 
-    def louvain(self, neighbors: Any, resolution: float, seed: int) -> Indices:
+    def louvain(self, neighbors: Any, resolution: float, seed: int, shared: bool = False) -> Indices:
         """Louvain clusters, numbered from 0 without gaps, of the graph that joins each row to its `neighbors`.
 
-        An edge that both ends list counts twice.
+        An edge that both ends list counts twice. With `shared`, rows are joined instead if they share a neighbour,
+        each row being its own at rank 0; the weight is k less half the smallest sum of ranks (Xu and Su 2015).
         """
 
     def spanning_tree(self, centers: Dense) -> Indices:

@@ -8,20 +8,62 @@ import numpy as np
 from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial.distance import cdist
 
+from gpucorrect.backends.cpu.threads import kernel
 from gpucorrect.backends.protocol import Dense, Indices
 
 _igraph_generator = threading.Lock()
 
 
-def louvain(neighbors: Any, resolution: float, seed: int) -> Indices:
+@kernel()
+def _shared_neighbor_edges(lists: Any, listers: Any, starts: Any) -> tuple[Any, Any]:
+    """`listers[starts[m]:starts[m + 1]]` are the places in `lists.flat` that hold m, ascending."""
+    n, width = lists.shape
+    ranks, met = np.full(n, 2 * width, np.int32), np.empty(n, np.int32)
+    edges, weights, n_edges = np.empty((0, 2), np.int32), np.empty(0, np.float32), 0
+    for writing in (False, True):
+        if writing:
+            edges, weights, n_edges = np.empty((n_edges, 2), np.int32), np.empty(n_edges, np.float32), 0
+        for row in range(n):
+            n_met = 0
+            for rank in range(width):
+                for place in listers[starts[lists[row, rank]] : starts[lists[row, rank] + 1]]:
+                    other, other_rank = divmod(place, width)
+                    if other >= row:
+                        break
+                    if ranks[other] == 2 * width:
+                        met[n_met] = other
+                        n_met += 1
+                    ranks[other] = min(ranks[other], rank + other_rank)
+            for other in met[:n_met]:
+                if writing:
+                    edges[n_edges, 0], edges[n_edges, 1] = row, other
+                    weights[n_edges] = max(width - 1 - ranks[other] / 2, 1e-6)
+                ranks[other] = 2 * width
+                n_edges += 1
+    return edges, weights
+
+
+def neighbor_graph(neighbors: Indices, shared: bool) -> tuple[Indices, Any]:
+    """The edges x 2 and float32 weights of the graph that `Backend.louvain` describes. Each edge stands once."""
+    n = len(neighbors)
+    if shared:
+        lists = np.column_stack([np.arange(n), neighbors])
+        listers = np.argsort(lists.ravel(), kind="stable")
+        return _shared_neighbor_edges(lists, listers, np.append(0, np.bincount(lists.ravel()).cumsum()))
+    rows = np.arange(n)[:, None]
+    ends, counts = np.unique(np.maximum(rows, neighbors) * n + np.minimum(rows, neighbors), return_counts=True)
+    return np.column_stack(np.divmod(ends, n)), counts.astype(np.float32)
+
+
+def louvain(neighbors: Any, resolution: float, seed: int, shared: bool = False) -> Indices:
     import igraph
 
-    n, k = neighbors.shape
-    graph = igraph.Graph(n, zip(np.repeat(np.arange(n), k).tolist(), neighbors.ravel().tolist(), strict=True))
+    edges, weights = neighbor_graph(neighbors, shared)
+    graph = igraph.Graph(len(neighbors), zip(*edges.T.tolist(), strict=True))
     with _igraph_generator:
         igraph.set_random_number_generator(random.Random(seed))
         try:
-            return np.array(graph.community_multilevel(resolution=resolution).membership)
+            return np.array(graph.community_multilevel(weights.tolist(), resolution=resolution).membership)
         finally:
             igraph.set_random_number_generator(random)
 

@@ -40,7 +40,7 @@ def find_clusters(backend: Backend, points: Dense, sample: Indices, settings: Se
     found = np.zeros(len(sample), np.int64)
     if len(sample) > settings.cluster_neighbors:
         graph = backend.neighbors(sampled, None, settings.cluster_neighbors)[0]
-        found = backend.louvain(graph, settings.resolution, settings.seed)
+        found = backend.louvain(graph, settings.resolution, settings.seed, settings.shared_neighbors)
     centers = group_means(backend, sampled, found)
     labels = np.empty(len(points), np.int64)
     if len(sample) < len(points):

@@ -19,6 +19,9 @@ from gpucorrect.methods.canek.pools import Pools, deal_pools, pooled_medians
 from gpucorrect.methods.canek.settings import Settings
 from gpucorrect.methods.canek.sketch import sample_size, sketch
 
+MOST_CLUSTERED = 20_000
+"""A shared-neighbour graph has about 200 edges a cell."""
+
 
 @dataclass(frozen=True)
 class Merge:
@@ -40,7 +43,7 @@ def merge(backend: Backend, query: Dense, reference: Dense, settings: Settings) 
     """The rows of `query` are in random order."""
     sample = sketch(backend, query, sample_size(len(query))) if settings.sketch else np.arange(len(query))
     lead = leading(backend, query, settings.cluster_dims)
-    clusters = find_clusters(backend, lead, sample, settings)
+    clusters = find_clusters(backend, lead, sample[:MOST_CLUSTERED], settings)
     sample = sample[np.argsort(clusters.labels[sample], kind="stable")]
     labels, points = clusters.labels[sample], backend.take(query, sample)
     n_clusters, cells = len(clusters.centers), backend.stack([points, reference])

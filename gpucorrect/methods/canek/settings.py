@@ -23,6 +23,7 @@ class Settings:
     """The largest share of a batch that one cell's neighbours may be."""
     cluster_dims: int = 10
     cluster_neighbors: int = 30
+    shared_neighbors: bool = True
     resolution: float = 1.0
     fewest_pairs: float = 0.08
     """A cluster with no more than this many pairs, per cell and neighbour, joins another."""
@@ -44,6 +45,7 @@ FLAVORS = {
         neighbor_share=0.1,
         cluster_dims=20,
         cluster_neighbors=10,
+        shared_neighbors=False,
         resolution=2.0,
         fewest_pairs=0.0,
         sharpness=4.0,
