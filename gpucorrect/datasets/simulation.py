@@ -93,6 +93,8 @@ def simulate(
     n_batches, n_types = sizes.shape
     depths = _for_each_batch("depth", depth, n_batches)
     shares = _for_each_batch("treated", np.arange(n_batches) % 2 if treated is None else treated, n_batches)
+    if shares.max() > 1:
+        raise InputError("treated is a share of the cells, so it is at most 1.")
     starts = _path_starts(paths, n_types)
 
     states = _states(n_types, n_genes, genes_rng)

@@ -1,0 +1,168 @@
+"""Each metric of one embedding, on plain arrays."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpucorrect.backends.protocol import Backend, Dense, Indices
+from gpucorrect.metrics import local
+from gpucorrect.metrics.kmeans import adjusted_rand, kmeans
+from gpucorrect.metrics.neighborhoods import Neighbors, find_neighbors, neighbors_within, sample_cells
+from gpucorrect.metrics.silhouettes import silhouette_widths
+
+N_SCORED = 3000
+PERPLEXITY = 30
+ALPHA = 0.05
+KMEANS_RUNS = 10
+KMEANS_CELLS = 10_000
+FEWEST_KBET_CELLS, MOST_KBET_CELLS = 10, 3 * PERPLEXITY
+SHARE_NEIGHBORS = 15
+"""For `mixing`, `purity` and `kept`."""
+FEWEST_PER_LABEL = 20
+"""Scored for `purity`, however rare the label."""
+SMALLEST_LABEL = 10
+
+
+def f1(mixing: float, purity: float) -> float:
+    """The harmonic mean of a batch score and a cell-type score, each clipped to 0 (worst) to 1 (best)."""
+    mixing, purity = np.clip([mixing, purity], 0, 1)
+    return float(2 * mixing * purity / (mixing + purity)) if mixing + purity else 0.0
+
+
+def mean_of(parts: Sequence[np.ndarray]) -> float:
+    return float(np.concatenate(parts).mean()) if len(parts) else np.nan
+
+
+def kbet_cells(sizes: Indices) -> int:
+    """The default neighbourhood, the cell included: a quarter of the mean batch as in kBET itself, within bounds."""
+    return int(np.clip(sizes.sum() // (4 * np.count_nonzero(sizes)), FEWEST_KBET_CELLS, MOST_KBET_CELLS))
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """Scores a sample of cells against all cells. Labels are codes from 0, or -1 for a cell that has none."""
+
+    backend: Backend
+    points: Dense
+    n_scored: int
+    seed: int
+
+    def sample(self, codes: Indices | None = None, *, size: int | None = None, fewest: int = 0) -> Indices:
+        """The same for every embedding, and only of cells that have a code."""
+        order = np.random.default_rng(self.seed).permutation(len(self.points))
+        order = order if codes is None else order[codes[order] >= 0]
+        return sample_cells(order, size or self.n_scored, codes if fewest else None, fewest)
+
+    def neighbors(self, cells: Indices, k: int, codes: Indices) -> Neighbors:
+        """Among the cells that have a code."""
+        among = None if codes.min() >= 0 else np.flatnonzero(codes >= 0)
+        return find_neighbors(self.backend, self.points, cells, k, among)
+
+    def shared_groups(
+        self, batches: Indices, groups: Indices, largest: int | None = None
+    ) -> Iterator[tuple[Indices, Neighbors]]:
+        """For each group that several batches share: its batch sizes, and neighbours within it."""
+
+        def k_for(members: Indices) -> int:
+            sizes = np.bincount(batches[members])
+            testable = np.count_nonzero(sizes) > 1 and len(members) >= 2 * FEWEST_KBET_CELLS
+            return (largest or max(kbet_cells(sizes), SHARE_NEIGHBORS + 1)) - 1 if testable else 0
+
+        for members, near in neighbors_within(self.backend, self.points, self.sample(groups), groups, k_for):
+            yield np.bincount(batches[members]), near
+
+    def batch_neighbors(self, batches: Indices) -> list[Neighbors]:
+        """Each scored cell's neighbours in its own batch."""
+
+        def k_for(members: Indices) -> int:
+            return min(SHARE_NEIGHBORS, len(members) // 4)
+
+        return [near for _, near in neighbors_within(self.backend, self.points, self.sample(), batches, k_for)]
+
+    def silhouettes(self, *labelings: Indices) -> list[float]:
+        """The cells that are scored are those with a code in the first labeling."""
+        widths = silhouette_widths(self.backend, self.points, self.sample(labelings[0]), list(labelings))
+        return [float(part.mean()) for part in widths]
+
+    def kmeans_ari(self, labels: Indices, *others: Indices, n_runs: int = KMEANS_RUNS) -> list[float]:
+        """With a cluster for each label: the clusters' mean agreement with the labels, and with other labelings."""
+        cells = self.sample(labels, size=max(self.n_scored, KMEANS_CELLS))
+        points = self.backend.to_host(self.backend.take(self.points, cells))
+        k = len(np.unique(labels[cells]))
+        runs = [kmeans(points, k, rng) for rng in np.random.default_rng(self.seed).spawn(n_runs)]
+        return [float(np.mean([adjusted_rand(codes[cells], run) for run in runs])) for codes in (labels, *others)]
+
+    def table_row(self, batches: Indices, labels: Indices | None, groups: Indices) -> dict[str, float]:
+        """Every metric that the labels allow. Batches are expected to mix only within `groups`."""
+        row: dict[str, float] = {}
+        near = None
+        if batches.any():
+            near = self.neighbors(self.sample(), 3 * PERPLEXITY - 1, batches)
+            row |= self._batch_scores(near, batches, groups)
+        if labels is not None:
+            row |= self._label_scores(near if labels.min() >= 0 else None, labels, batches)
+        if batches.any() and labels is not None:
+            row |= _f1_scores(row, batches.max() + 1, labels.max() + 1)
+        elif batches.any():
+            (row["batch_silhouette"],) = self.silhouettes(batches)
+        return row
+
+    def _batch_scores(self, near: Neighbors, batches: Indices, groups: Indices) -> dict[str, float]:
+        everywhere = [(np.bincount(batches), near)]
+        row = {"kbet": acceptance(everywhere, batches), "ilisi": median_lisi(near, batches)}
+        shared = everywhere
+        if groups.any():
+            shared = list(self.shared_groups(batches, groups))
+            row["kbet_within"] = acceptance(shared, batches)
+        shares = [local.mixed_share(some.nearest(SHARE_NEIGHBORS), batches, sizes) for sizes, some in shared]
+        found, expected = np.sum(shares, axis=0) if shares else (np.nan, np.nan)
+        return row | {"mixing": float(found / expected)}
+
+    def _label_scores(self, near: Neighbors | None, labels: Indices, batches: Indices) -> dict[str, float]:
+        if near is None:
+            near = self.neighbors(self.sample(labels), 3 * PERPLEXITY - 1, labels)
+        rare = np.setdiff1d(self.sample(labels, fewest=FEWEST_PER_LABEL), near.cells)
+        parts = [near, self.neighbors(rare, SHARE_NEIGHBORS, labels)] if len(rare) else [near]
+        row = {"purity": _purity(parts, labels), "clisi": median_lisi(near, labels)}
+        labelings = {"label": labels, "batch": batches} if batches.any() else {"label": labels}
+        for metric, values in (("silhouette", self.silhouettes), ("ari", self.kmeans_ari)):
+            row |= {f"{name}_{metric}": x for name, x in zip(labelings, values(*labelings.values()), strict=True)}
+        return row
+
+
+def acceptance(
+    groups: Sequence[tuple[Indices, Neighbors]], batches: Indices, size: int | None = None, alpha: float = ALPHA
+) -> float:
+    """kBET's acceptance rate over groups, each given as its batch sizes and its scored cells' neighbours."""
+    return mean_of(
+        [
+            local.kbet_accepted(near.nearest((size or kbet_cells(sizes)) - 1), batches, sizes, alpha)
+            for sizes, near in groups
+        ]
+    )
+
+
+def median_lisi(near: Neighbors, codes: Indices, perplexity: float = PERPLEXITY) -> float:
+    """With too few cells for the perplexity, it is a third of them."""
+    return float(np.median(local.inverse_simpson(near, codes, min(perplexity, (near.rows.shape[1] + 1) / 3))))
+
+
+def _purity(parts: list[Neighbors], labels: Indices) -> float:
+    """Each label counts once, so that losing a rare one shows."""
+    sizes = np.bincount(labels[labels >= 0])
+    own = np.concatenate([labels[near.cells] for near in parts])
+    same = np.concatenate(
+        [(labels[near.rows[:, :SHARE_NEIGHBORS]] == labels[near.cells, None]).sum(1) for near in parts]
+    )
+    counted = np.flatnonzero(sizes >= SMALLEST_LABEL)
+    possible = np.bincount(own)[counted] * np.minimum(sizes[counted] - 1, SHARE_NEIGHBORS)
+    return float((np.bincount(own, same)[counted] / possible).mean()) if len(counted) else np.nan
+
+
+def _f1_scores(row: dict[str, float], n_batches: int, n_labels: int) -> dict[str, float]:
+    return {
+        "f1_lisi": f1((row["ilisi"] - 1) / (n_batches - 1), (n_labels - row["clisi"]) / (n_labels - 1)),
+        "f1_silhouette": f1((1 - row["batch_silhouette"]) / 2, (1 + row["label_silhouette"]) / 2),
+        "f1_ari": f1(1 - row["batch_ari"], row["label_ari"]),
+    }

@@ -1,0 +1,164 @@
+"""What metrics, plots and the report read from an AnnData: labels, results, and the embedding before correction."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from anndata import AnnData
+
+from gpucorrect.api.batches import Keys, read_batches, read_column, read_labels
+from gpucorrect.api.expression import (
+    Default,
+    choose_genes,
+    open_checked,
+    read_expression,
+    read_gene_mask,
+    stored_embedding,
+    stored_matrix,
+)
+from gpucorrect.api.options import listed
+from gpucorrect.api.slots import RESULT_FORMAT
+from gpucorrect.backends import get_backend
+from gpucorrect.backends.protocol import Backend, Dense, Indices
+from gpucorrect.errors import InputError
+from gpucorrect.methods.pca import fit_pca, pca_sample, pca_scores
+from gpucorrect.progress import logger
+
+UNCORRECTED = "uncorrected"
+N_PCS = 50
+MOST_LABELS = 1000
+FEWEST_CELLS = 4
+
+
+class Labels(NamedTuple):
+    title: str
+    codes: Indices
+    """-1 for a cell without a label."""
+    names: list[str]
+
+
+def check_cells(adata: AnnData) -> None:
+    if not isinstance(adata, AnnData):
+        raise InputError(f"Expected an AnnData, not {type(adata).__name__}.")
+    if adata.n_obs < FEWEST_CELLS:
+        raise InputError(f"The data has {adata.n_obs} cells; at least {FEWEST_CELLS} are needed.")
+
+
+def read_partial_labels(adata: AnnData, key: str, option: str = "label_key") -> Labels:
+    """Some cells may lack a label."""
+    codes, names = read_column(adata, key, option, allow_missing=True)
+    if not names:
+        raise InputError(f"obs[{key!r}] has no label for any cell.")
+    if len(names) > max(min(MOST_LABELS, np.count_nonzero(codes >= 0) // 2), 2):
+        raise InputError(
+            f"obs[{key!r}] has {len(names):,} different values, so it looks like barcodes or a measurement, not "
+            f"labels. There can be at most {MOST_LABELS:,} labels, of 2 or more cells on average."
+        )
+    return Labels(str(key), codes, names)
+
+
+def result_keys(adata: AnnData) -> list[str]:
+    """The `key_added` of each correction that left an embedding."""
+    return [
+        key
+        for key, info in adata.uns.items()
+        if isinstance(info, Mapping) and {"format", "method", "params"} <= set(info) and f"X_{key}" in adata.obsm
+    ]
+
+
+def on_host(array: Any) -> Any:
+    return get_backend("cpu").asarray(array.compute() if hasattr(array, "dask") else array)
+
+
+def read_points(adata: AnnData, basis: str, backend: Backend) -> Dense:
+    """An entry of `obsm`, of any array type, as finite float32 values on the backend's device."""
+    matrix, _ = open_checked(adata, stored_embedding(adata, basis), f"obsm[{basis!r}]", backend)
+    return backend.dense(matrix.take(np.arange(adata.n_obs)))
+
+
+@dataclass
+class Stored:
+    """An AnnData, seen through one of its corrections if it has any. What is not given is what that one used."""
+
+    adata: AnnData
+    key: str | None = None
+    """A `key_added`; by default the first."""
+    batch_key: Keys | None = None
+    before: str | None = None
+    """The entry of `obsm` that is uncorrected."""
+
+    def __post_init__(self) -> None:
+        check_cells(self.adata)
+        keys = result_keys(self.adata)
+        if self.key is not None and self.key not in keys:
+            raise InputError(f"key: there is no correction {self.key!r}. The corrections are: {listed(keys)}.")
+        self.key = self.key or next(iter(keys), None)
+        self.info = {} if self.key is None else self.adata.uns[self.key]
+        if self.info.get("format", RESULT_FORMAT) > RESULT_FORMAT:
+            raise InputError(f"uns[{self.key!r}] was written by a newer gpucorrect, {self.info['version']}. Upgrade.")
+
+    def param(self, name: str) -> Any:
+        """A saved file gives back lists as arrays."""
+        value = self.info.get("params", {}).get(name)
+        return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+
+    @cached_property
+    def batches(self) -> Labels:
+        key = self._batch_key()
+        if key is None:
+            return Labels("batch", np.zeros(self.adata.n_obs, np.int64), ["all cells"])
+        labels = read_batches(self.adata, key, allow_single=True)
+        return Labels(
+            key if isinstance(key, str) else " and ".join(map(str, np.ravel(key))), labels.codes, labels.names
+        )
+
+    def _batch_key(self) -> Keys | None:
+        """None for a query that was mapped as one batch."""
+        if self.batch_key is not None:
+            return self.batch_key
+        return self.param("batch_key") if self.key else "batch"
+
+    def groups(self, labels: Labels | None, within: Keys | None = None) -> Indices:
+        """Cells that should mix: those of one label and one level of `within`. -1 where the label is missing."""
+        within = self.param("within") if within is None else within
+        levels = (
+            np.zeros(self.adata.n_obs, np.int64) if within is None else read_labels(self.adata, within, "within")[0]
+        )
+        return levels if labels is None else np.where(labels.codes < 0, -1, levels * len(labels.names) + labels.codes)
+
+    def moves(self, key: str | None) -> tuple[Any, Any] | None:
+        """Weights and shifts, on the host, of a correction that was added to an embedding."""
+        if key is None or "shifts" not in self.adata.uns[key] or f"{key}_weights" not in self.adata.obsm:
+            return None
+        return on_host(self.adata.obsm[f"{key}_weights"]), np.asarray(self.adata.uns[key]["shifts"], np.float32)
+
+    def uncorrected(self, backend: Backend, seed: int) -> tuple[Dense, str]:
+        """The embedding before correction, and its source in words. The matrix is read only as a last resort."""
+        adata, keys = self.adata, result_keys(self.adata)
+        if self.before is not None:
+            return read_points(adata, self.before, backend), f"obsm[{self.before!r}]"
+        for key in [self.key, *keys]:
+            if (moves := self.moves(key)) and adata.obsm[f"X_{key}"].shape[1] == moves[1].shape[1]:
+                points = read_points(adata, f"X_{key}", backend)
+                points = backend.apply(points, backend.asarray(moves[0]), backend.asarray(-moves[1]))
+                return points, f"obsm[{f'X_{key}'!r}] with its correction taken out"
+        # scanpy records the layer that it made X_pca from.
+        if "X_pca" in adata.obsm and adata.uns.get("pca", {}).get("params", {}).get("layer") not in keys:
+            return read_points(adata, "X_pca", backend), "obsm['X_pca']"
+        return self._fresh_pca(backend, seed), "a PCA of the expression matrix"
+
+    def _fresh_pca(self, backend: Backend, seed: int) -> Dense:
+        adata, layer = self.adata, self.info.get("input", {}).get("layer")
+        array = stored_matrix(adata, layer)
+        if array is None:
+            raise InputError(
+                "There is no uncorrected embedding, and no expression matrix to make one from. Name one with `before`. "
+                f"The entries of obsm are: {listed(adata.obsm)}."
+            )
+        logger.info("There is no uncorrected embedding: making a PCA of the expression matrix.")
+        expression = read_expression(adata, array, backend, layer=layer, normalize="auto")
+        design = read_batches(adata, self._batch_key() or "batch", allow_single=True).design(expression.summary, seed)
+        matrix = expression.matrix.with_genes(choose_genes(read_gene_mask(adata, Default.AUTO), expression, design))
+        return pca_scores(matrix, fit_pca(matrix, pca_sample(design), N_PCS, seed))

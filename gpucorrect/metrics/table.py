@@ -1,0 +1,167 @@
+"""Every metric of several embeddings, side by side."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import pandas as pd
+from anndata import AnnData
+
+from gpucorrect.api.batches import Keys
+from gpucorrect.api.options import check_count, listed, seed_from
+from gpucorrect.backends import get_backend
+from gpucorrect.backends.protocol import Dense
+from gpucorrect.errors import InputError
+from gpucorrect.metrics.local import shared_share
+from gpucorrect.metrics.scorer import N_SCORED, Scorer, mean_of
+from gpucorrect.metrics.stored import UNCORRECTED, Stored, check_cells, read_partial_labels, read_points, result_keys
+from gpucorrect.progress import track
+
+
+class Metric(NamedTuple):
+    section: str
+    title: str
+    higher_is_better: bool
+    meaning: str
+
+
+MIXING, BIOLOGY, BOTH = "Batch mixing", "Biology kept", "Both (F1)"
+METRICS = {
+    "mixing": Metric(MIXING, "Mixing", True, "Neighbours from other batches, over the number expected by chance"),
+    "kbet": Metric(MIXING, "kBET", True, "Neighbourhoods with the batches in their overall proportions"),
+    "kbet_within": Metric(MIXING, "kBET within groups", True, "The same within each label, and each level of within"),
+    "ilisi": Metric(MIXING, "iLISI", True, "Effective number of batches around a cell"),
+    "batch_silhouette": Metric(MIXING, "Batch silhouette", False, "How far batches lie apart; 0 or less is overlap"),
+    "batch_ari": Metric(MIXING, "Batch ARI", False, "Agreement of k-means clusters with batches"),
+    "kept": Metric(BIOLOGY, "Neighbours kept", True, "Neighbours within a cell's own batch that stay its neighbours"),
+    "purity": Metric(BIOLOGY, "Purity", True, "Neighbours with the same label, each label counting once"),
+    "clisi": Metric(BIOLOGY, "cLISI", False, "Effective number of labels around a cell"),
+    "label_silhouette": Metric(BIOLOGY, "Label silhouette", True, "How far labels lie apart, from -1 to 1"),
+    "label_ari": Metric(BIOLOGY, "Label ARI", True, "Agreement of k-means clusters with labels"),
+    "f1_lisi": Metric(BOTH, "LISI F1", True, "Harmonic mean of iLISI and cLISI, each scaled to 0..1"),
+    "f1_silhouette": Metric(BOTH, "Silhouette F1", True, "The same for the two silhouettes"),
+    "f1_ari": Metric(BOTH, "ARI F1", True, "The same for the two ARIs"),
+}
+NOT_CORRECTIONS = ("X_pca", "X_diffmap")
+MOST_PICTURE_DIMENSIONS = 3
+
+
+def compare(
+    adata: AnnData,
+    embeddings: str | Sequence[str] | None = None,
+    *,
+    batch_key: Keys | None = None,
+    label_key: str | None = None,
+    within: Keys | None = None,
+    before: str | None = None,
+    n_dims: int | None = None,
+    n_scored: int = N_SCORED,
+    device: str = "auto",
+    rng: Any = 0,
+) -> pd.DataFrame:
+    """Score embeddings for batch mixing and for the biology that they keep, beside the uncorrected one.
+
+    Parameters
+    ----------
+    adata
+        It is not changed. Its matrix is read only if there is no uncorrected embedding.
+    embeddings
+        Entries of `obsm`, with or without their "X_". By default every correction, and every other `X_...` of more
+        than 3 dimensions except `X_pca` and `X_diffmap`.
+    batch_key, within
+        Columns of `obs`; by default those that the correction used, or else "batch" and none. Batches are expected
+        to mix only within a level of `within`.
+    label_key
+        The column of `obs` with cell types. Cells may lack a label.
+    before
+        The entry of `obsm` that is uncorrected. By default Canek's embedding with its correction taken out, or else
+        `X_pca`, or else a PCA of the matrix.
+    n_dims
+        Score only the first dimensions of each embedding. Both papers use 10.
+    n_scored
+        This many random cells, the same in each embedding, are scored against all cells.
+    device
+        "auto", "cpu", "cuda" or "cuda:N".
+    rng
+        A seed or a NumPy generator.
+
+    Returns
+    -------
+    A row for "uncorrected" and for each embedding, and a column for each metric that the labels allow.
+    `gpucorrect.metrics.METRICS` explains the columns, and `attrs["uncorrected"]` names the first row's source.
+    """
+    comparison = Comparison(
+        adata, embeddings, batch_key=batch_key, label_key=label_key, before=before, device=device, rng=rng
+    )
+    return comparison.table(within=within, n_dims=n_dims, n_scored=n_scored)
+
+
+class Comparison:
+    """The embeddings, labels and device that a table, a figure or a report is about. Options are `compare`'s."""
+
+    def __init__(
+        self,
+        adata: AnnData,
+        embeddings: str | Sequence[str] | None = None,
+        *,
+        batch_key: Keys | None = None,
+        label_key: str | None = None,
+        before: str | None = None,
+        device: str = "auto",
+        rng: Any = 0,
+    ) -> None:
+        check_cells(adata)
+        self.names = _embedding_names(adata, embeddings, before)
+        keys = {f"X_{key}": key for key in result_keys(adata)}
+        self.corrections = [Stored(adata, keys[name], batch_key, before) for name in self.names if name in keys]
+        self.stored = self.corrections[0] if self.corrections else Stored(adata, None, batch_key, before)
+        self.batches = self.stored.batches
+        self.labels = None if label_key is None else read_partial_labels(adata, label_key)
+        self.seed = seed_from(rng)
+        self.backend = get_backend(device, adata.obsm[self.names[0]] if self.names else None)
+
+    @cached_property
+    def uncorrected(self) -> tuple[Dense, str]:
+        """See `Stored.uncorrected`."""
+        with self.backend.active():
+            return self.stored.uncorrected(self.backend, self.seed)
+
+    def points(self, name: str | None) -> Dense:
+        """None is the uncorrected embedding."""
+        return self.uncorrected[0] if name is None else read_points(self.stored.adata, name, self.backend)
+
+    def table(self, *, within: Keys | None = None, n_dims: int | None = None, n_scored: int = N_SCORED) -> pd.DataFrame:
+        check_count("n_scored", n_scored)
+        if n_dims is not None:
+            check_count("n_dims", n_dims)
+        batches, groups = self.batches.codes, self.stored.groups(self.labels, within)
+        labels = None if self.labels is None or len(self.labels.names) < 2 else self.labels.codes
+        rows, own_batch = [], []
+        with self.backend.active():
+            for name in track([None, *self.names], "Scoring embeddings", len(self.names) + 1):
+                scorer = Scorer(self.backend, self.backend.asarray(self.points(name)[:, :n_dims]), n_scored, self.seed)
+                own_batch.append(scorer.batch_neighbors(batches))
+                kept = mean_of(list(map(shared_share, own_batch[0], own_batch[-1])))
+                rows.append(scorer.table_row(batches, labels, groups) | {"kept": kept})
+        index = pd.Index([UNCORRECTED, *self.names], name="embedding")
+        table = pd.DataFrame(rows, index=index, columns=[metric for metric in METRICS if metric in rows[0]])
+        table.attrs = {UNCORRECTED: self.uncorrected[1], "n_scored": min(n_scored, len(batches)), "n_dims": n_dims}
+        return table
+
+
+def _embedding_names(adata: AnnData, embeddings: str | Sequence[str] | None, before: str | None) -> list[str]:
+    if embeddings is None:
+        inputs = [before, *(adata.uns[key]["params"].get("basis") for key in result_keys(adata))]
+        others = [name for name in adata.obsm if name not in inputs and _is_candidate(adata, name)]
+        embeddings = [*(f"X_{key}" for key in result_keys(adata)), *others]
+    given = [embeddings] if isinstance(embeddings, str) else embeddings
+    names = [f"X_{name}" if name not in adata.obsm and f"X_{name}" in adata.obsm else name for name in given]
+    if unknown := [name for name in [*names, before] if name is not None and name not in adata.obsm]:
+        raise InputError(f"{listed(unknown)} is not in obsm. The entries are: {listed(adata.obsm)}.")
+    return list(dict.fromkeys(names))
+
+
+def _is_candidate(adata: AnnData, name: str) -> bool:
+    shape = adata.obsm[name].shape
+    wide = len(shape) == 2 and shape[1] > MOST_PICTURE_DIMENSIONS and not hasattr(adata.obsm[name], "nnz")
+    return wide and name.startswith("X_") and name not in NOT_CORRECTIONS

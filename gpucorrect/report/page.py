@@ -1,0 +1,127 @@
+"""The report's page."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib as mpl
+import matplotlib.style
+import pandas as pd
+from anndata import AnnData
+from matplotlib.figure import Figure
+
+from gpucorrect._version import __version__
+from gpucorrect.api.batches import Keys
+from gpucorrect.io import atomic_path, check_destinations
+from gpucorrect.metrics.corrections import correction_sizes, gene_changes, merge_tables, most_doubtful
+from gpucorrect.metrics.stored import Stored
+from gpucorrect.metrics.table import METRICS, Comparison
+from gpucorrect.pl.cells import Pictures, draw_before_after, draw_correction_size
+from gpucorrect.pl.trees import MOST_PANELS, draw_merges
+from gpucorrect.report.findings import counted, findings, score_text
+
+MOST_PICTURED = 3
+"""Embeddings beside the uncorrected one; more would be too small to read."""
+N_GENES_LISTED = 20
+
+
+def write_report(
+    adata: AnnData,
+    path: str | Path,
+    *,
+    batch_key: Keys | None = None,
+    label_key: str | None = None,
+    embeddings: str | Sequence[str] | None = None,
+    before: str | None = None,
+    device: str = "auto",
+    rng: Any = 0,
+) -> pd.DataFrame:
+    """Write one self-contained HTML page with findings in plain words, figures, scores and Canek's merges.
+
+    The options are those of :func:`gpucorrect.metrics.compare`. The file appears whole or not at all.
+
+    Returns
+    -------
+    The table of scores.
+    """
+    comparison = Comparison(
+        adata, embeddings, batch_key=batch_key, label_key=label_key, before=before, device=device, rng=rng
+    )
+    check_destinations([path], [adata.filename])
+    table = comparison.table()
+    write_page(comparison, table, path)
+    return table
+
+
+def write_page(comparison: Comparison, table: pd.DataFrame, path: str | Path, title: str | None = None) -> None:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__name__.rpartition(".")[0], ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters.update(score=score_text, counted=counted)
+    pictures, pictured = Pictures(comparison), comparison.names[:MOST_PICTURED]
+    page = templates.get_template("page.html").render(
+        title=title,
+        version=__version__,
+        adata=comparison.stored.adata,
+        comparison=comparison,
+        findings=findings(comparison, table),
+        before_after=_image(draw_before_after, pictures, pictured),
+        n_pictured=len(pictured),
+        n_drawn=len(pictures.cells),
+        n_scored=table.attrs["n_scored"],
+        table=table,
+        scores=list(_score_rows(table)),
+        corrections=[_correction(stored, pictures) for stored in comparison.corrections],
+    )
+    with atomic_path(path) as draft:
+        draft.write_text(page, encoding="utf-8", errors="replace")
+
+
+def _score_rows(table: pd.DataFrame) -> Iterator[dict[str, Any]]:
+    for name, values in table.round(3).items():
+        metric = METRICS[str(name)]
+        rivals = values.iloc[1:] if name == "kept" else values  # the uncorrected cells keep all by definition
+        best = rivals.max() if metric.higher_is_better else rivals.min()
+        cells = [(value, rivals.nunique() > 1 and value == best) for value in values]
+        yield {"metric": metric, "cells": cells}
+
+
+def _correction(stored: Stored, pictures: Pictures) -> dict[str, Any]:
+    part: dict[str, Any] = {"key": stored.key, "info": stored.info}
+    part["params"] = {name: stored.param(name) for name in stored.info["params"]}
+    if sizes := correction_sizes(stored, pictures.cells):
+        part["sizes"] = _image(draw_correction_size, pictures, f"X_{stored.key}", *sizes)
+    if (changes := gene_changes(stored, pictures.cells)) is not None and changes.any():
+        part["genes"] = list(changes[changes > 0].nlargest(N_GENES_LISTED).items())
+    if len(stored.info.get("merges", ())):
+        merges, clusters = merge_tables(stored, pictures.comparison.labels)
+        part["merges"] = merges.to_dict("records")
+        part["trees"] = _image(draw_merges, most_doubtful(merges, MOST_PANELS), clusters, len(merges))
+        part["n_trees"] = min(len(merges), MOST_PANELS)
+    return part
+
+
+@contextmanager
+def _browser_text() -> Iterator[None]:
+    """The browser draws the figures' text, in any script, and the user's matplotlib settings play no part."""
+    settings: Any = {"svg.fonttype": "none", "svg.hashsalt": "gpucorrect", "font.sans-serif": ["DejaVu Sans"]}
+    with matplotlib.style.context("default"), mpl.rc_context(settings), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        yield
+
+
+def _image(draw: Callable[..., None], *arguments: Any) -> str:
+    """The figure as the address of an image."""
+    with _browser_text(), io.BytesIO() as file:
+        draw(figure := Figure(layout="constrained"), *arguments)
+        figure.savefig(file, format="svg", dpi=150, metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
+        return f"data:image/svg+xml;base64,{base64.b64encode(file.getvalue()).decode()}"
