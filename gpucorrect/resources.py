@@ -3,6 +3,7 @@
 import math
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -30,15 +31,19 @@ def usable_cores() -> int:
     return cores
 
 
+@cache
+def memory_limit() -> int:
+    """The machine's memory, or its container's share."""
+    return min([int(psutil.virtual_memory().total), *(limit for _, limit in _memory_limits())])
+
+
 def available_memory() -> int:
     """Bytes that can still be allocated without swapping or meeting the container's limit."""
     free = int(psutil.virtual_memory().available)
-    for group in _control_groups("memory"):
-        for limit in _numbers(group / "memory.max", group / "memory.limit_in_bytes"):
-            words = (group / "memory.stat").read_text().split()
-            used = dict(zip(words[::2], words[1::2], strict=True))
-            # Cached file pages count against the limit too, but are given back on demand.
-            free = min(free, limit - sum(int(used.get(kind, 0)) for kind in ("anon", "total_rss", "shmem")))
+    for group, limit in _memory_limits():
+        used = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
+        # Cached file pages count against the limit too, but are given back on demand.
+        free = min(free, limit - sum(int(used.get(kind, 0)) for kind in ("anon", "total_rss", "shmem")))
     return max(free, 0)
 
 
@@ -49,13 +54,52 @@ def require_memory(need: int, purpose: str, advice: str) -> None:
         )
 
 
-def require_disk(need: int, path: Path, advice: str) -> None:
-    if need > (free := shutil.disk_usage(path.resolve().parent).free):
-        raise ResourceError(f"{path} needs about {size_text(need)} of disk, and {size_text(free)} is free. {advice}")
+def require_disk(need: int, folder: Path, purpose: str, advice: str) -> None:
+    if need > (free := shutil.disk_usage(folder).free):
+        raise ResourceError(
+            f"{purpose} needs about {size_text(need)} of disk, and {size_text(free)} is free in {folder}. {advice}"
+        )
+
+
+def prepare_caches() -> bool:
+    """Where the home folder is read-only, move the caches of compiled code to a private temporary folder.
+
+    Returns whether there is anywhere to cache, since Numba refuses `cache=True` otherwise.
+    """
+    if _writable(Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))):  # noqa: PTH111
+        return True
+    if (folder := _private_folder()) is None:
+        return "NUMBA_CACHE_DIR" in os.environ and _writable(Path(os.environ["NUMBA_CACHE_DIR"]))
+    # Numba tries NUMBA_CACHE_DIR, then the package's folder, then XDG_CACHE_HOME.
+    os.environ["XDG_CACHE_HOME"] = str(folder)
+    for variable, name in {"CUPY_CACHE_DIR": "cupy", "CUDA_CACHE_PATH": "cuda", "MPLCONFIGDIR": "matplotlib"}.items():
+        os.environ.setdefault(variable, str(folder / name))
+    return True
 
 
 def size_text(n_bytes: float) -> str:
     return f"{n_bytes / 2**30:,.1f} GiB" if n_bytes >= 2**30 else f"{n_bytes / 2**20:,.1f} MiB"
+
+
+def _writable(folder: Path) -> bool:
+    """Whether the folder can be written to, or made. A user without a home gets "~" back unexpanded."""
+    return folder.is_absolute() and os.access(next(filter(os.path.exists, (folder, *folder.parents))), os.W_OK)
+
+
+def _private_folder() -> Path | None:
+    """Cached code gets run, so a folder that another user could have prepared is not used."""
+    try:
+        folder = Path(tempfile.gettempdir()) / f"gpucorrect-cache-{os.getuid()}"
+        folder.mkdir(mode=0o700, exist_ok=True)
+        status = folder.lstat()
+        return folder if status.st_uid == os.getuid() and not status.st_mode & 0o022 else Path(tempfile.mkdtemp())
+    except OSError:
+        return None
+
+
+def _memory_limits() -> Iterator[tuple[Path, int]]:
+    for group in _control_groups("memory"):
+        yield from ((group, limit) for limit in _numbers(group / "memory.max", group / "memory.limit_in_bytes"))
 
 
 def _control_groups(controller: str) -> Iterator[Path]:

@@ -16,6 +16,7 @@ from gpucorrect.backends.protocol import Backend, Block, Dense, Indices
 from gpucorrect.errors import InputError
 from gpucorrect.matrix import open_matrix
 from gpucorrect.matrix.corrected import Check, CorrectedMatrix
+from gpucorrect.matrix.stored import StoredMatrix, is_stored
 from gpucorrect.methods.scale import log_normalized
 
 
@@ -66,7 +67,7 @@ def corrected_matrix(adata: AnnData, key: str, genes: Indices | None = None) -> 
     totals = host.asarray(_in_memory(adata.obsm[f"{key}_totals"]))[:, 0]
     weights, vectors = _in_memory(adata.obsm[f"{key}_weights"]), _in_memory(adata.varm[f"{key}_vectors"])
     with backend.active():
-        matrix = open_matrix(array, backend).with_genes(genes)
+        matrix = open_matrix(array, backend, single_pass=True).with_genes(genes)
         matrix = log_normalized(matrix, totals) if source["normalized"] else matrix
         vectors = backend.take(backend.asarray(vectors.T), columns=genes)
         check = unchanged_check(source, totals, adata.n_vars, key)
@@ -98,6 +99,8 @@ def _check_unchanged(
 
 
 def _in_memory(array: Any) -> Any:
+    if is_stored(array):
+        return StoredMatrix(array).read_all()
     return array.compute() if hasattr(array, "dask") else array
 
 

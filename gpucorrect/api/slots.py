@@ -1,25 +1,30 @@
 """Writing a method's results to an AnnData: all of them, or none."""
 
 import warnings
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-import numpy as np
 from anndata import AnnData, ImplicitModificationWarning
 
 from gpucorrect._version import __version__
 from gpucorrect.api.corrected import unchanged_check
-from gpucorrect.api.expression import Expression
+from gpucorrect.api.expression import Expression, stored_matrix
 from gpucorrect.api.options import check_choice
 from gpucorrect.backends import get_backend
 from gpucorrect.backends.protocol import Backend, Dense, Sparse
 from gpucorrect.errors import InputError
+from gpucorrect.matrix import worth_holding
 from gpucorrect.matrix.corrected import CorrectedMatrix
+from gpucorrect.matrix.stored import StoredMatrix, is_stored
+from gpucorrect.progress import logger
+from gpucorrect.resources import available_memory, size_text
 
 ExpressionMode = Literal["auto", "dense", "lazy", "none"]
 
 RESULT_FORMAT = 1
 DENSE_LIMIT_BYTES = 4 << 30
+WORKING_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -86,7 +91,9 @@ def write_results(
 
 def write_slots(adata: AnnData, slots: dict[tuple[str, str], Any], *, copy: bool) -> AnnData | None:
     """Set each (attribute, name), or remove it where the value is None."""
-    target = (adata.to_memory(copy=True) if adata.isbacked else adata.copy()) if copy else adata
+    if adata.isbacked and adata.is_view and not copy:
+        raise InputError("A subset of a backed AnnData cannot take results. Pass copy=True, or subset.to_memory().")
+    target = _copy(adata) if copy else adata
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ImplicitModificationWarning)  # a view becomes an object of its own
         for (attribute, name), value in slots.items():
@@ -97,11 +104,38 @@ def write_slots(adata: AnnData, slots: dict[tuple[str, str], Any], *, copy: bool
     return target if copy else None
 
 
+def _copy(adata: AnnData) -> AnnData:
+    """anndata cannot copy matrices that are on disk. Here small ones are read, and large ones become Dask arrays."""
+    if not adata.isbacked and (adata.is_view or not any(map(is_stored, [adata.X, *adata.layers.values()]))):
+        return adata.copy()
+    parts: dict[str, Any] = {
+        name: {key: _detached(value) for key, value in getattr(adata, name).items() if key is not None}
+        for name in ("obsm", "varm", "obsp", "varp", "layers")
+    }
+    if (raw := adata.raw) is not None:
+        parts["raw"] = {"X": _detached(raw.X), "var": raw.var.copy(), "varm": dict(raw.varm.copy())}
+    matrix = _detached(stored_matrix(adata, None))
+    return AnnData(matrix, obs=adata.obs.copy(), var=adata.var.copy(), uns=deepcopy(dict(adata.uns)), **parts)
+
+
+def _detached(array: Any) -> Any:
+    if not is_stored(array):
+        return None if array is None else array.copy()
+    stored = StoredMatrix(array)
+    return stored.read_all() if worth_holding(stored.block_bytes) else stored.to_dask()
+
+
 def _layer(results: Results, expression: Expression, mode: ExpressionMode, key: str) -> Any:
-    matrix = expression.matrix
     if mode == "none":
         return None
-    if mode == "dense" or (mode == "auto" and 4 * np.prod(matrix.shape) <= DENSE_LIMIT_BYTES):
-        return CorrectedMatrix(matrix, results.weights, results.vectors, expression.home).dense()
-    check = unchanged_check(results.info["input"], expression.summary.total, matrix.shape[1], key)
-    return CorrectedMatrix(matrix, results.weights, results.vectors, expression.home, check).lazy()
+    layer = CorrectedMatrix(expression.matrix, results.weights, results.vectors, expression.home)
+    if mode == "dense" or (mode == "auto" and layer.nbytes <= DENSE_LIMIT_BYTES and _has_room(layer)):
+        return layer.dense()
+    if mode == "auto":
+        logger.info("layers[%r] is a lazy Dask array, as it would take %s.", key, size_text(layer.nbytes))
+    check = unchanged_check(results.info["input"], expression.summary.total, expression.matrix.shape[1], key)
+    return replace(layer, check_for=check).lazy()
+
+
+def _has_room(layer: CorrectedMatrix) -> bool:
+    return layer.home != "cpu" or layer.nbytes + WORKING_BYTES <= max(available_memory(), 2 * WORKING_BYTES)

@@ -3,17 +3,19 @@
 import errno
 import logging
 import signal
+import sys
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from enum import IntEnum
+from functools import partial
 from typing import Any
 
 import click
 
 from gpucorrect.errors import DeviceError, InputError
-from gpucorrect.resources import ResourceError
+from gpucorrect.resources import ResourceError, prepare_caches
 
 logger = logging.getLogger("gpucorrect")
 
@@ -30,7 +32,7 @@ class ExitCode(IntEnum):
 class Failure(click.ClickException):
     def __init__(self, message: str, exit_code: int) -> None:
         super().__init__(" ".join(message.splitlines()))
-        self.exit_code = exit_code
+        self.exit_code = exit_code  # type: ignore[misc]
 
 
 class _Stopped(KeyboardInterrupt):
@@ -44,6 +46,7 @@ class _Lines(logging.Handler):
 
 @contextmanager
 def session(*, quiet: bool) -> Iterator[None]:
+    prepare_caches()
     with ExitStack() as restore:
         logger.addHandler(handler := _Lines())
         restore.callback(logger.removeHandler, handler)
@@ -53,6 +56,8 @@ def session(*, quiet: bool) -> Iterator[None]:
         warnings.showwarning = lambda message, *_, **__: logger.warning("%s", message)
         if threading.current_thread() is threading.main_thread():
             restore.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, _stop))
+            restore.callback(setattr, sys, "unraisablehook", sys.unraisablehook)
+            sys.unraisablehook = partial(_signal_again, sys.unraisablehook)
         try:
             yield
         except BaseException as error:
@@ -64,7 +69,7 @@ def session(*, quiet: bool) -> Iterator[None]:
 def as_failure(error: BaseException) -> Failure | None:
     """The message and exit code for an error that the user can act on. Any other keeps its traceback."""
     if isinstance(error, KeyboardInterrupt):
-        cause = signal.SIGTERM if isinstance(error, _Stopped) else signal.SIGINT
+        cause = _signal_of(error)
         return Failure(f"Stopped by {cause.name}.", 128 + cause)
     if isinstance(error, ResourceError):
         return Failure(str(error), ExitCode.RESOURCES)
@@ -82,3 +87,15 @@ def as_failure(error: BaseException) -> Failure | None:
 
 def _stop(*_: Any) -> None:
     raise _Stopped
+
+
+def _signal_of(error: KeyboardInterrupt) -> signal.Signals:
+    return signal.SIGTERM if isinstance(error, _Stopped) else signal.SIGINT
+
+
+def _signal_again(report: Callable[[Any], Any], lost: Any) -> None:
+    """Python drops an exception that is raised in a finaliser or a C callback, and h5py and Numba run many."""
+    if isinstance(lost.exc_value, KeyboardInterrupt):
+        threading.Timer(0.05, signal.raise_signal, [_signal_of(lost.exc_value)]).start()
+    else:
+        report(lost)

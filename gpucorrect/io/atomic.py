@@ -4,19 +4,18 @@ import ctypes
 import glob
 import os
 import shutil
-import socket
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import combinations
 from pathlib import Path
-
-import psutil
+from typing import BinaryIO
 
 from gpucorrect.errors import InputError
 
 AT_FDCWD, RENAME_EXCHANGE = -100, 2
+LOCK_NAME = ".writing"
 
 
 def is_zarr(path: Path) -> bool:
@@ -32,7 +31,11 @@ def check_destinations(outputs: Iterable[str | Path | None], inputs: Iterable[st
             if _overlap(target, source):
                 raise InputError(f"Writing {target} would change the input {source}. Choose another name.")
         _check_replaceable(target)
-    for first, second in combinations(targets, 2):
+    check_apart(targets)
+
+
+def check_apart(outputs: Iterable[Path | None]) -> None:
+    for first, second in combinations(filter(None, outputs), 2):
         if first.resolve().is_relative_to(second.resolve()) or second.resolve().is_relative_to(first.resolve()):
             raise InputError(f"The outputs {first} and {second} would be written over each other.")
 
@@ -42,15 +45,20 @@ def atomic_path(path: str | Path) -> Iterator[Path]:
     """A free path of the same name, for a file or a Zarr store, that replaces `path` if the block succeeds."""
     _check_replaceable(Path(path))
     target = Path(path).resolve()
-    prefix = f".{target.name[:100]}.partial-{socket.gethostname()}-"
-    _remove_abandoned(target.parent, prefix)
-    folder = Path(tempfile.mkdtemp(prefix=f"{prefix}{os.getpid()}-", dir=target.parent))
+    prefix = f".{target.name[:100]}.partial-"
+    for earlier in target.parent.glob(f"{glob.escape(prefix)}*/{LOCK_NAME}"):
+        with suppress(OSError), earlier.open("r+b") as lock:  # a killed run cannot remove its draft, which may be large
+            if _take(lock):
+                shutil.rmtree(earlier.parent)
+    folder = Path(tempfile.mkdtemp(prefix=prefix, dir=target.parent))
     try:
-        draft = folder / Path(path).name
-        yield draft
-        if target.exists() and target.is_dir() == draft.is_dir():
-            shutil.copymode(target, draft)
-        _replace(draft, target)
+        with (folder / LOCK_NAME).open("wb") as lock:
+            _take(lock)
+            draft = folder / Path(path).name
+            yield draft
+            if target.exists() and target.is_dir() == draft.is_dir():
+                shutil.copymode(target, draft)
+            _replace(draft, target)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
@@ -80,12 +88,14 @@ def _check_replaceable(path: Path) -> None:
             raise InputError(f"Cannot write {path}: {place} is read-only.")
 
 
-def _remove_abandoned(parent: Path, prefix: str) -> None:
-    """A killed run cannot remove its draft, which may be large, so the next one on the same machine does."""
-    for folder in parent.glob(f"{glob.escape(prefix)}*"):
-        process = folder.name.removeprefix(prefix).partition("-")[0]
-        if process.isdigit() and not psutil.pid_exists(int(process)):
-            shutil.rmtree(folder, ignore_errors=True)
+def _take(lock: BinaryIO) -> bool:
+    """A lock ends with its process, however that ends. False if it is held, or the system has no locks."""
+    with suppress(OSError, ImportError):
+        import fcntl
+
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False
 
 
 def _replace(draft: Path, target: Path) -> None:

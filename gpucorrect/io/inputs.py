@@ -1,11 +1,137 @@
 """Opening what the command line is given."""
 
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import combinations
 from pathlib import Path
 
 import anndata as ad
+import h5py
+import numpy as np
+import pandas as pd
+
+from gpucorrect.errors import InputError
+from gpucorrect.io.atomic import is_zarr
+from gpucorrect.io.containers import can_be_copied, read_container
+from gpucorrect.io.join import check_same_scale, join, sample_names
+from gpucorrect.io.metadata import Metadata, set_column
+from gpucorrect.io.tables import TableOptions, read_table
+from gpucorrect.io.tenx import read_tenx_folder, read_tenx_h5
+from gpucorrect.io.write import Origin
+from gpucorrect.matrix import hdf5
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
+FORMATS = ".h5ad, .zarr, 10x .h5, 10x matrix folders, and .csv, .tsv or .txt tables, which may be gzipped"
+INPUT_COLUMN = "input"
 
 
-def read_input(path: str | Path, *, lazy: bool = False) -> ad.AnnData:
-    """Open a data set. With `lazy`, its matrices stay on disk where the format allows."""
+def read_input(
+    path: str | Path,
+    *,
+    lazy: bool = False,
+    tables: TableOptions | None = None,
+    share_known: Callable[[pd.Index], float] | None = None,
+) -> ad.AnnData:
+    """Open one data set. With `lazy`, the matrices of an .h5ad or .zarr stay on disk."""
     path = Path(path)
-    return ad.read_zarr(path) if path.is_dir() else ad.read_h5ad(path, backed="r" if lazy else None)
+    with _reading(path):
+        suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+        if is_container(path):
+            return read_container(path, lazy=lazy)
+        if path.is_dir() or suffix == ".mtx":
+            return read_tenx_folder(path)
+        if h5py.is_hdf5(path):
+            return read_tenx_h5(path)
+        if suffix in TABLE_SUFFIXES:
+            return read_table(path, tables or TableOptions(), share_known)
+    if suffix in (".h5ad", ".h5"):
+        raise InputError(f"{path} is not an HDF5 file. It may be compressed, or a download that failed.")
+    raise InputError(f"{path} is in no format that can be read. The formats are {FORMATS}.")
+
+
+def read_inputs(
+    paths: Sequence[Path],
+    *,
+    metadata: Sequence[Path] = (),
+    batch_keys: Sequence[str] = (),
+    layer: str | None = None,
+    uses_matrix: bool = True,
+    tables: TableOptions | None = None,
+) -> tuple[ad.AnnData, Origin | None]:
+    """The inputs as one lazily read AnnData, and the container that an output can start as a copy of, if any.
+
+    Several inputs become one batch each, unless `batch_keys` names columns that they have.
+    """
+    for first, second in combinations(paths, 2):
+        if first.samefile(second):
+            raise InputError(f"{first} and {second} are the same input.")
+    annotations = _read_metadata(metadata, len(paths), tables or TableOptions())
+    samples, origin = {}, None
+    for path, name, table in zip(paths, sample_names(paths), annotations, strict=True):
+        share_known = None if table is None else partial(table.share_known, name)
+        samples[name] = adata = read_input(path, lazy=True, tables=tables, share_known=share_known)
+        if not adata.n_obs:
+            raise InputError(f"{path} has 0 cells.")
+        if len(paths) == 1 and is_container(path) and can_be_copied(path):
+            origin = Origin.of(path, adata)
+        if table is not None:
+            table.annotate(adata, name)
+            for key in batch_keys or ["batch"] * (len(paths) == 1):
+                table.check_labels(key)
+    if len(samples) == 1:
+        return adata, origin
+    if uses_matrix:
+        check_same_scale(samples, layer)
+    with _quiet_about_names():
+        joined = join(samples)
+    column = batch_keys[0] if batch_keys else "batch"
+    if len(batch_keys) > 1 or (batch_keys and column in joined.obs):
+        column = INPUT_COLUMN
+    codes = np.repeat(np.arange(len(samples)), [sample.n_obs for sample in samples.values()])
+    set_column(joined, column, pd.Categorical.from_codes(codes, list(samples)))
+    return joined, None
+
+
+def _read_metadata(paths: Sequence[Path], n_inputs: int, options: TableOptions) -> list[Metadata | None]:
+    if len(paths) not in (0, 1, n_inputs):
+        raise InputError(f"There are {len(paths)} metadata tables for {n_inputs} inputs. Give one, or one for each.")
+    tables: list[Metadata | None] = []
+    for path in paths:
+        with _reading(path):
+            if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+                raise InputError(f"{path} is a workbook. Save its sheet as CSV.")
+            tables.append(Metadata(path, options))
+    return tables if len(tables) == n_inputs else (tables or [None]) * n_inputs
+
+
+def is_container(path: Path) -> bool:
+    if path.is_dir():
+        return is_zarr(path)
+    if not h5py.is_hdf5(path):
+        return False
+    with hdf5.open_file(path) as file:
+        return "obs" in file or path.suffix.lower() == ".h5ad"
+
+
+@contextmanager
+def _quiet_about_names() -> Iterator[None]:
+    """Repeated names are refused where they matter, and are harmless elsewhere."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"\w+ names are not unique")
+        yield
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    """Whatever a reader raises for a damaged file, the user gets the file's name and the reason."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist.")
+    try:
+        with _quiet_about_names():
+            yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(f"Cannot read {path}: {error}") from error

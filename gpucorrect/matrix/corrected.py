@@ -1,6 +1,6 @@
-"""Corrected expression: the input plus `weights @ vectors`, dense or lazy."""
+"""Corrected expression: the input plus `weights @ vectors`, dense, streamed or lazy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,8 +9,9 @@ import numpy as np
 
 from gpucorrect.backends import device_of, get_backend
 from gpucorrect.backends.protocol import Backend, Block, Dense, Sparse
-from gpucorrect.matrix.passes import Matrix, Task
-from gpucorrect.matrix.source import Job
+from gpucorrect.matrix.passes import Matrix
+from gpucorrect.matrix.source import Job, Task
+from gpucorrect.resources import require_memory
 
 Check = Callable[[Backend, Block], None]
 
@@ -27,8 +28,15 @@ class CorrectedMatrix:
     check_for: Callable[[slice], Check] | None = None
     """Makes a check of a span's stored values."""
 
+    @property
+    def nbytes(self) -> int:
+        return 4 * self.matrix.shape[0] * self.matrix.shape[1]
+
     def dense(self) -> Dense:
         home, source = get_backend(self.home), self.matrix.source
+        if self.home == "cpu" and self.nbytes > home.chunk_bytes():
+            purpose = "Dense expression of {:,} cells x {:,} genes".format(*self.matrix.shape)
+            require_memory(self.nbytes, purpose, "Use expression='lazy', or gpucorrect.corrected with fewer genes.")
         with home.active():
             out = home.xp.empty(self.matrix.shape, np.float32)
         direct = source.in_process and self.home == self.matrix.backend.device
@@ -36,31 +44,31 @@ class CorrectedMatrix:
         for span, rows in self.matrix.run(jobs, "Correcting genes"):
             if not direct:
                 with home.active():
-                    out[span] = rows
+                    out[span] = home.asarray(rows)
         return out
+
+    def blocks(self) -> Iterator[Dense]:
+        """Consecutive rows, a span at a time."""
+        jobs = (self._job(span, None) for span in self.matrix.source.spans)
+        return (rows for _, rows in self.matrix.run(jobs, "Correcting genes"))
 
     def lazy(self) -> Any:
         """A Dask array, chunked by cells."""
-        import dask.array as da
-
-        source, n_genes = self.matrix.source, self.matrix.shape[1]
-        meta = get_backend(self.home).xp.empty((0, 0), np.float32)
-        return da.concatenate(
-            [
-                da.from_delayed(source.delay(self._job(span, None)), (span.stop - span.start, n_genes), meta=meta)
-                for span in source.spans
-            ]
-        )
+        jobs = (self._job(span, None) for span in self.matrix.source.spans)
+        return self.matrix.lazy(jobs, get_backend(self.home).xp.empty((0, 0), np.float32))
 
     def _job(self, span: slice, out: Dense | None) -> Job:
         weights = get_backend(device_of(self.weights)).row_range(self.weights, span)
-        _, task = self.matrix.job(span, partial(_apply, weights, self.vectors, out, self.home))
-        return span, task if self.check_for is None else partial(_check_then, self.check_for(span), task)
+        away = None if self.home == self.matrix.backend.device else self.home
+        job = self.matrix.job(span, partial(_apply, weights, self.vectors, out, away))
+        return job if self.check_for is None else Job(span, partial(_check_then, self.check_for(span), job.task))
 
 
-def _apply(weights: Sparse, vectors: Dense, out: Dense | None, home: str, backend: Backend, block: Block) -> Dense:
+def _apply(
+    weights: Sparse, vectors: Dense, out: Dense | None, home: str | None, backend: Backend, block: Block
+) -> Dense:
     rows = backend.apply(block, backend.asarray(weights), backend.asarray(vectors), out)
-    return get_backend(home).asarray(rows)
+    return rows if home is None else get_backend(home).asarray(rows)
 
 
 def _check_then(check: Check, task: Task, backend: Backend, block: Block) -> Any:

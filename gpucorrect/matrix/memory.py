@@ -2,18 +2,28 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import groupby
 from typing import Any
-from uuid import uuid4
 
 import numpy as np
 
 from gpucorrect.backends import device_of, get_backend
-from gpucorrect.backends.protocol import Backend, Block
-from gpucorrect.matrix.source import Job, as_block, even_spans
+from gpucorrect.backends.protocol import Backend
+from gpucorrect.matrix.source import (
+    Job,
+    Merge,
+    as_block,
+    band_of,
+    block_bytes,
+    even_spans,
+    is_canonical,
+    is_sparse,
+    rows_of,
+)
 
 # A matrix that needs converting is converted once if it fits in this many chunks, and otherwise in every pass.
 CHUNKS_WORTH_KEEPING = 2
-CSC_SLICES = 8
+CSC_BANDS = 8
 
 
 class MemorySource:
@@ -22,44 +32,41 @@ class MemorySource:
     in_process = True
 
     def __init__(self, array: Any, backend: Backend) -> None:
-        sparse = hasattr(array, "nnz")
         self.shape = array.shape
-        self.spans = even_spans(array.shape[0], backend.chunk_bytes() // (4 * max(array.shape[1], 1)))
+        rows_per_span = max(backend.chunk_bytes() // (4 * max(array.shape[1], 1)), 1)
+        self.spans = even_spans(array.shape[0], rows_per_span)
         self._backend = backend
-        self._canonical = not sparse or bool(array.has_canonical_format)
-        if (8 * array.nnz if sparse else 4 * array.size) <= CHUNKS_WORTH_KEEPING * backend.chunk_bytes():
+        self._canonical = is_canonical(array)
+        if block_bytes(array) <= CHUNKS_WORTH_KEEPING * backend.chunk_bytes():
             array, self._canonical = as_block(backend, array, self._canonical), True
-        self._array = array if sparse or device_of(array) != "cpu" else np.asarray(array)
-        self._home = get_backend(device_of(array))
+        self._array = array if is_sparse(array) or device_of(array) != "cpu" else np.asarray(array)
+        self._by_column = getattr(array, "format", "csr") != "csr"
+        # Slicing CSC by rows scans all of it, so it is sliced only a few times a pass.
+        spans_per_band = -(-len(self.spans) // CSC_BANDS) if self._by_column else 1
+        self._bands = even_spans(array.shape[0], spans_per_band * rows_per_span)
 
-    def run(self, jobs: Iterable[Job]) -> Iterator[Any]:
-        held, rows = slice(0, 0), None
-        for span, task in jobs:
-            if span.start < held.start or span.stop > held.stop:
-                rows = None  # free the last slice before making the next
-                held, rows = self._rows_from(span)
-            yield task(self._backend, self._block(rows, slice(span.start - held.start, span.stop - held.start)))
+    def run(self, jobs: Iterable[Job], merge: Merge | None = None) -> Iterator[Any]:
+        for band, its_jobs in groupby(jobs, lambda job: self._bands[band_of(self._bands, job.span)]):
+            rows = self._loader(band)()
+            for job in its_jobs:
+                yield job.task(self._backend, as_block(self._backend, rows_of(rows, band, job.span), self._canonical))
+            del rows  # free this band before making the next
 
-    def delay(self, job: Job) -> Any:
-        import dask
+    def graph(self, name: str, jobs: Iterable[Job]) -> Any:
+        from gpucorrect.matrix.graph import job_graph
 
-        return dask.delayed(partial(self._run_one, job), name=f"gpucorrect-{uuid4().hex}")()
+        return job_graph(name, jobs, self._backend, self._bands, self._loader)
 
-    def _run_one(self, job: Job) -> Any:
-        span, task = job
-        with self._backend.active():
-            rows = self._array[span].tocsr() if self._by_column() else self._home.row_range(self._array, span)
-            return task(self._backend, as_block(self._backend, rows, self._canonical))
+    def _loader(self, band: slice) -> partial[Any]:
+        """It holds only a view of the band where it can, so that a task sent to a cluster carries no more."""
+        if self._by_column:
+            return partial(_slice_columns, self._array, band)
+        return partial(_same, get_backend(device_of(self._array)).row_range(self._array, band))
 
-    def _by_column(self) -> bool:
-        return getattr(self._array, "format", "csr") != "csr"
 
-    def _rows_from(self, span: slice) -> tuple[slice, Any]:
-        """Slicing CSC by rows scans all of it, so it is sliced only a few times a pass."""
-        if not self._by_column():
-            return slice(0, self.shape[0]), self._array
-        held = slice(span.start, min(max(span.stop, span.start + self.shape[0] // CSC_SLICES), self.shape[0]))
-        return held, self._array[held].tocsr()
+def _slice_columns(array: Any, band: slice) -> Any:
+    return array[band].tocsr()
 
-    def _block(self, rows: Any, span: slice) -> Block:
-        return as_block(self._backend, self._home.row_range(rows, span), self._canonical)
+
+def _same(rows: Any) -> Any:
+    return rows

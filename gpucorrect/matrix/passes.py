@@ -4,16 +4,19 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from gpucorrect.backends import device_of, get_backend
 from gpucorrect.backends.protocol import Backend, Block, Dense, Indices, RowSummary
-from gpucorrect.matrix.source import Job, Source
+from gpucorrect.matrix.source import Job, Source, Task, between, block_bytes, stack
 from gpucorrect.progress import track
+from gpucorrect.resources import require_memory
 
-Task = Callable[[Backend, Block], Any]
+ROWS_TO_JUDGE_BY = 100
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class Matrix:
     def job(self, span: slice, task: Task, rows: Indices | None = None) -> Job:
         """`task` on the span's transformed block, or on `rows` of it."""
         factors = None if self.factors is None else self.factors[span if rows is None else span.start + rows]
-        return span, partial(_transform_then, task, rows, self.genes, factors, self.function)
+        return Job(span, partial(_transform_then, task, rows, self.genes, factors, self.function), rows)
 
     def run(self, jobs: Iterable[Job], description: str) -> Iterator[tuple[slice, Any]]:
         """One pass, from a job for each span: the spans with their results."""
@@ -51,8 +54,19 @@ class Matrix:
         return track(zip(spans, self.source.run(jobs), strict=True), description, len(spans))
 
     def map_blocks(self, task_for: Callable[[slice], Task], description: str) -> Iterator[tuple[slice, Any]]:
-        """One pass, with `task_for(span)` run on each transformed block."""
+        """One pass, with `task_for(span)` run on each transformed block.
+
+        Tasks may run in other processes. Bind large arrays with `partial`, and each worker gets them only once.
+        """
         return self.run((self.job(span, task_for(span)) for span in self.source.spans), description)
+
+    def lazy(self, jobs: Iterable[Job], meta: Any) -> Any:
+        """A Dask array of this shape, from a job for each span. `meta` is an empty chunk."""
+        import dask.array as da
+
+        name = f"gpucorrect-{uuid4().hex}"
+        chunks = tuple(span.stop - span.start for span in self.source.spans), (self.shape[1],)
+        return da.Array(self.source.graph(name, jobs), name, chunks, meta=meta)
 
     def row_summary(self) -> RowSummary:
         parts = [part for _, part in self.map_blocks(lambda _: _call("row_summary"), "Checking cells")]
@@ -61,10 +75,9 @@ class Matrix:
     def column_moments(self, groups: Indices, n_groups: int, ceiling: Dense | None = None) -> Dense:
         """See `Backend.column_moments`."""
         moments = self.backend.xp.zeros((2, n_groups, self.shape[1]))
-        for _, part in self.map_blocks(
-            lambda span: _call("column_moments", groups[span], n_groups, ceiling), "Ranking genes"
-        ):
-            moments += self.backend.asarray(part)
+        jobs = [self.job(span, partial(_moments_of_present, groups[span], ceiling)) for span in self.source.spans]
+        for present, part in track(self.source.run(jobs, _merge_moments), "Ranking genes", len(jobs)):
+            _add_moments(moments, present, self.backend.asarray(part))
         return moments
 
     def project(self, loadings: Dense) -> Dense:
@@ -77,7 +90,12 @@ class Matrix:
     def take(self, rows: Indices) -> Block:
         """The given rows, in the given order, as one block. `rows` is not empty."""
         distinct, place = np.unique(rows, return_inverse=True)
-        block = self.backend.stack(list(self._gather(distinct, "Sampling cells")))
+        blocks = self._gather(distinct, "Sampling cells")
+        first = next(blocks)
+        need = 2 * block_bytes(first) * len(rows) // first.shape[0]
+        if self.backend.device == "cpu" and first.shape[0] >= ROWS_TO_JUDGE_BY and need > self.backend.chunk_bytes():
+            require_memory(need, f"Holding {len(rows):,} cells x {self.shape[1]:,} genes", "Use fewer cells or genes.")
+        block = stack(self.backend, [first, *blocks])
         return block if np.array_equal(distinct, rows) else self.backend.take(block, place)
 
     def grouped_sums(self, groups: sp.csr_matrix) -> Dense:
@@ -107,12 +125,12 @@ class Matrix:
         size = 0
         for block in blocks:
             waiting.append(block)
-            size += 8 * block.nnz if hasattr(block, "nnz") else block.nbytes
+            size += block_bytes(block)
             if 2 * size >= self.backend.chunk_bytes():
-                yield self.backend.stack(waiting)
+                yield stack(self.backend, waiting)
                 waiting, size = [], 0
         if waiting:
-            yield self.backend.stack(waiting)
+            yield stack(self.backend, waiting)
 
 
 def _transform_then(
@@ -131,12 +149,37 @@ def _transform_then(
 
 
 def _call(operation: str, *arguments: Any) -> Task:
-    return partial(_call_backend, operation, arguments)
+    return partial(_call_backend, operation, list(arguments))
 
 
-def _call_backend(operation: str, arguments: tuple[Any, ...], backend: Backend, block: Block) -> Any:
+def _call_backend(operation: str, arguments: list[Any], backend: Backend, block: Block) -> Any:
     return getattr(backend, operation)(block, *arguments)
 
 
 def _keep(_: Backend, block: Block) -> Block:
     return block
+
+
+def _moments_of_present(
+    groups: Indices, ceiling: Dense | None, backend: Backend, block: Block
+) -> tuple[Indices, Dense]:
+    """A span often holds few of the groups, and the moments of all could outweigh its rows."""
+    present, codes = np.unique(groups, return_inverse=True)
+    if ceiling is not None and len(present) < len(ceiling):
+        ceiling = backend.take(ceiling, present)
+    return present, backend.column_moments(block, codes.astype(groups.dtype), len(present), ceiling)
+
+
+def _merge_moments(parts: list[tuple[Indices, Dense]]) -> tuple[Indices, Dense]:
+    present = np.unique(np.concatenate([groups for groups, _ in parts]))
+    first = parts[0][1]
+    total = get_backend(device_of(first)).xp.zeros((2, len(present), first.shape[2]))
+    for groups, part in parts:
+        _add_moments(total, np.searchsorted(present, groups), part)
+    return present, total
+
+
+def _add_moments(total: Dense, present: Indices, part: Dense) -> None:
+    """Run by run of consecutive groups, since adding through an index array copies twice."""
+    for run in between([0, *(np.flatnonzero(np.diff(present) > 1) + 1), len(present)]):
+        total[:, int(present[run.start]) : int(present[run.stop - 1]) + 1] += part[:, run]

@@ -1,0 +1,89 @@
+"""`gpucorrect correct`."""
+
+import inspect
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+import gpucorrect
+from gpucorrect.cli.files import Files
+from gpucorrect.cli.options import PATH, given, shared_options
+from gpucorrect.errors import InputError
+from gpucorrect.io import atomic_path
+
+
+@click.command()
+@shared_options
+@click.option("--method", type=click.Choice(["canek", "scaeqn"]), default="canek", help="Default: canek.")
+@click.option(
+    "--flavor", metavar="NAME", help="paper for the published method. Default: calibrated, or for scaeqn anchored."
+)
+@click.option("--basis", metavar="NAME", help="Correct this embedding in obsm, in place of a new PCA.")
+@click.option(
+    "--mask-var", metavar="COLUMN", help="The genes that drive the PCA. Default: highly_variable, or else 2,000 chosen."
+)
+@click.option("--all-genes", is_flag=True, help="Let all genes drive the PCA.")
+@click.option("--reference", multiple=True, metavar="BATCH", help="A batch that stays as it is; may be repeated.")
+@click.option("--within", multiple=True, metavar="COLUMN", help="Correct only within each level of this column.")
+@click.option("--n-pcs", type=int, help="Canek: principal components. Default: 50.")
+@click.option("--n-neighbors", type=int, help="Canek: neighbours in which to seek pairs. Default: 30.")
+@click.option(
+    "--fuzzy/--no-fuzzy", default=None, help="Canek: blend the vectors of neighbouring clusters. Default: on."
+)
+@click.option("--filter-pairs/--no-filter-pairs", default=None, help="Canek: drop outlying pairs. Default: off.")
+@click.option("--hierarchical/--no-hierarchical", default=None, help="Canek: merge similar batches first. Default: on.")
+@click.option("--n-latent", type=int, help="scAEQN: dimensions of the embedding.")
+@click.option("--max-steps", type=int, help="scAEQN: the most training steps.")
+@click.option("--learning-rate", type=float, help="scAEQN: the optimiser's step size.")
+@click.option("--tolerance", type=float, help="scAEQN: the stopping rule's threshold.")
+@click.option("--report", type=PATH, help="Write an HTML report here.")
+@click.option("--label-key", metavar="COLUMN", help="Cell types, for the report and the saved reference only.")
+@click.option("--save-reference", type=PATH, help="Save a reference here, for `gpucorrect map`.")
+def correct(
+    method: str,
+    all_genes: bool,
+    report: Path | None,
+    label_key: str | None,
+    save_reference: Path | None,
+    **options: Any,
+) -> None:
+    """Remove batch effects from INPUTS, and write them with the results to a new file.
+
+    An input is an .h5ad or .zarr, which is streamed, a 10x .h5 or matrix folder, or a CSV or TSV table. Several
+    inputs become one batch each.
+    """
+    files, options = Files.take_from(options), given(options)
+    if all_genes and "mask_var" in options:
+        raise click.UsageError("Give --mask-var or --all-genes, not both.")
+    if save_reference is not None and method != "canek":
+        raise click.UsageError("--save-reference needs --method canek.")
+    if label_key is not None and report is None and save_reference is None:
+        raise click.UsageError("--label-key serves --report and --save-reference. The correction never reads labels.")
+    options |= {"mask_var": None} if all_genes else {}
+
+    with files.checked("correct", also_writes=[report, save_reference]) as facts:
+        from gpucorrect.api.options import listed
+        from gpucorrect.cli.job import Job
+        from gpucorrect.progress import logger
+
+        function, key = getattr(gpucorrect, method), options.get("key_added", method)
+        if foreign := [name for name in options if name not in inspect.signature(function).parameters]:
+            raise click.UsageError(f"--{foreign[0].replace('_', '-')} is not an option of --method {method}.")
+        job = Job.read(files, options)
+        if label_key is not None and label_key not in (columns := job.adata.obs.columns):
+            raise InputError(f"--label-key: {label_key!r} is not a column of obs. The columns are: {listed(columns)}.")
+        on_embedding = "basis" in options
+        holds_matrix = method == "canek" and options.get("flavor") == "paper" and not on_embedding
+        facts |= job.run(partial(function, **options), key, lazy=on_embedding, holds_matrix=holds_matrix)
+        if save_reference is not None:
+            reference = gpucorrect.Reference.from_adata(job.adata, key=key, label_key=label_key)
+            with atomic_path(save_reference) as draft:
+                reference.save(draft)
+            logger.info("Wrote the reference %s.", save_reference)
+        if report is not None:
+            from gpucorrect.report import write_report
+
+            write_report(job.adata, report, batch_key=options.get("batch_key", "batch"), label_key=label_key)
+            logger.info("Wrote the report %s.", report)

@@ -1,0 +1,41 @@
+"""The options that say what a job reads and writes, as opposed to those of its method."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from gpucorrect.cli.summary import STANDARD_OUTPUT, summarized
+from gpucorrect.io.atomic import check_apart, check_destinations
+
+
+@dataclass(frozen=True)
+class Files:
+    inputs: tuple[Path, ...]
+    output: Path
+    metadata: tuple[Path, ...]
+    cells_in: str | None
+    decimal: str | None
+    encoding: str
+    expression: str
+    compress: bool
+    scheduler: str | None
+    summary: Path | None
+
+    @classmethod
+    def take_from(cls, options: dict[str, Any]) -> "Files":
+        return cls(**{field.name: options.pop(field.name) for field in fields(cls)})
+
+    @contextmanager
+    def checked(
+        self, command: str, *, also_reads: Sequence[Path] = (), also_writes: Sequence[Path | None] = ()
+    ) -> Iterator[dict[str, Any]]:
+        """Refuse bad destinations before the slow imports, then keep the summary, whose facts the block adds to."""
+        reads, writes = [*self.inputs, *self.metadata, *also_reads], [self.output, *also_writes]
+        summary = None if self.summary == STANDARD_OUTPUT else self.summary
+        check_apart([*writes, summary])
+        check_destinations([summary], reads)  # a failure is written to the summary, so it is checked first
+        with summarized(self.summary, command=command, inputs=self.inputs, output=self.output) as facts:
+            check_destinations(writes, reads)
+            yield facts

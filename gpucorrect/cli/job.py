@@ -1,0 +1,179 @@
+"""What `correct` and `map` do around a method: read, check the needs, run, and write."""
+
+import json
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from anndata import AnnData
+
+from gpucorrect.api.corrected import corrected_matrix
+from gpucorrect.api.expression import stored_matrix
+from gpucorrect.api.slots import DENSE_LIMIT_BYTES
+from gpucorrect.cli.files import Files
+from gpucorrect.errors import InputError
+from gpucorrect.io import atomic_path
+from gpucorrect.io.inputs import read_inputs
+from gpucorrect.io.matrices import estimated_bytes
+from gpucorrect.io.tables import TableOptions
+from gpucorrect.io.write import Output, size_on_disk
+from gpucorrect.matrix.source import streamed_bytes
+from gpucorrect.matrix.stored import StoredMatrix, is_stored
+from gpucorrect.progress import logger
+from gpucorrect.resources import require_disk, require_memory, size_text
+
+SMALL_LAYER_BYTES = 256 << 20
+MOST_TIMES_THE_INPUT = 4
+MEMORY_PER_CELL = 700
+DISK_PER_CELL = 250
+SPANS_IN_MEMORY = 2
+
+
+@dataclass(frozen=True)
+class Job:
+    adata: AnnData
+    files: Files
+    output: Output
+    layer: str | None
+
+    @classmethod
+    def read(cls, files: Files, options: dict[str, Any]) -> "Job":
+        """`options` are the method's keywords. With several inputs, their `batch_key` may name a new column."""
+        keys, layer = options.get("batch_key", []), options.get("layer")
+        adata, origin = read_inputs(
+            files.inputs,
+            metadata=files.metadata,
+            batch_keys=[keys] if isinstance(keys, str) else keys,
+            layer=layer,
+            uses_matrix="basis" not in options,
+            tables=TableOptions(files.cells_in, files.decimal, files.encoding),
+        )
+        logger.info("Read %s cells x %s genes.", f"{adata.n_obs:,}", f"{adata.n_vars:,}")
+        return cls(adata, files, Output(files.output, origin, files.compress), layer)
+
+    def run(
+        self, method: Callable[..., Any], key: str, *, lazy: bool = False, holds_matrix: bool = False
+    ) -> dict[str, Any]:
+        """Call `method(adata, expression=...)`, write the output, and return the facts for the summary.
+
+        The layer is never held: it is computed from the compact correction as it is written. `lazy` is for a method
+        that corrects genes only when it is asked for a layer.
+        """
+        adata, asked = self.adata, self.files.expression
+        matrix = stored_matrix(adata, self.layer)
+        dense = asked == "dense" or (asked == "auto" and matrix is not None and self._layer_is_modest())
+        self._check_needs(dense, estimated_bytes(matrix) if holds_matrix and matrix is not None else 0)
+        lazy = asked in ("dense", "lazy") or (asked == "auto" and lazy and matrix is not None)
+        with _scratch_beside(self.output.path):
+            with self._on_cluster(matrix):
+                method(adata, expression="lazy" if lazy else "none")
+            if lazy:
+                del adata.layers[key]
+            adata.uns[key]["params"]["expression"] = asked
+            compact = f"{key}_vectors" in adata.varm
+            layers = {key: corrected_matrix(adata, key)} if dense and compact else {}
+            self._check_disk(sum(layer.nbytes for layer in layers.values()))
+            with atomic_path(self.output.path) as draft:
+                self.output.write(adata, draft, layers)
+        self._explain(key, dense=bool(layers), compact=compact)
+        return self._facts(key, "dense" if layers else "compact" if compact else "none")
+
+    @property
+    def _layer_bytes(self) -> int:
+        return 4 * self.adata.n_obs * self.adata.n_vars
+
+    def _layer_is_modest(self) -> bool:
+        inputs = sum(map(size_on_disk, self.files.inputs))
+        return self._layer_bytes <= min(max(MOST_TIMES_THE_INPUT * inputs, SMALL_LAYER_BYTES), DENSE_LIMIT_BYTES)
+
+    def _check_needs(self, dense: bool, matrix_bytes: int) -> None:
+        """Lower bounds: a job that cannot fit is refused now, and not after its passes."""
+        n_cells = self.adata.n_obs
+        require_memory(
+            MEMORY_PER_CELL * n_cells + SPANS_IN_MEMORY * min(streamed_bytes(), self._layer_bytes) + 2 * matrix_bytes,
+            f"Correcting {n_cells:,} cells",
+            "flavor 'paper' holds the matrix, and the default streams it." if matrix_bytes else "Allow more memory.",
+        )
+        self._check_disk(self._layer_bytes * dense, DISK_PER_CELL * n_cells)
+
+    def _check_disk(self, layer_bytes: int, more: int = 0) -> None:
+        path = self.output.path
+        advice = (
+            "Write elsewhere, or leave out the layer with --expression none." if layer_bytes else "Write elsewhere."
+        )
+        require_disk(self.output.bytes_needed(self.adata, layer_bytes + more), path.resolve().parent, str(path), advice)
+
+    @contextmanager
+    def _on_cluster(self, matrix: Any) -> Iterator[None]:
+        """While the block runs, a matrix on disk is a Dask array. The output is written from here, not through it."""
+        with ExitStack() as stack:
+            if self.files.scheduler is not None:
+                client = stack.enter_context(_connect(self.files.scheduler))
+                if is_stored(matrix):
+                    self._set_matrix(StoredMatrix(matrix).to_dask())
+                    stack.callback(self._set_matrix, matrix)
+                elif not hasattr(matrix, "dask"):
+                    logger.info("The matrix is already in memory, so its passes run here.")
+                logger.info("Connected to %s, which has %d workers.", self.files.scheduler, len(client.nthreads()))
+            yield
+
+    def _set_matrix(self, matrix: Any) -> None:
+        if self.layer is None:
+            self.adata.X = matrix
+        else:
+            self.adata.layers[self.layer] = matrix
+
+    def _explain(self, key: str, *, dense: bool, compact: bool) -> None:
+        path = self.output.path
+        slots = f"obsm['X_{key}']" + (f" and layers['{key}']" if dense else "")
+        logger.info("Wrote %s (%s), with %s.", path, size_text(size_on_disk(path)), slots)
+        if compact and not dense:
+            opening = (
+                f"gpucorrect.io.read_input({str(path)!r}, lazy=True)"
+                if self.output.is_zarr
+                else f"anndata.read_h5ad({str(path)!r}, backed='r')"
+            )
+            logger.info(
+                "It holds the compact correction, not the dense layer (%s; --expression dense writes it). "
+                "For any genes: gpucorrect.corrected(%s, [%r]%s)",
+                size_text(self._layer_bytes),
+                opening,
+                str(self.adata.var_names[0]),
+                "" if key == "canek" else f", key={key!r}",
+            )
+
+    def _facts(self, key: str, expression: str) -> dict[str, Any]:
+        info = self.adata.uns[key]
+        facts = {"cells": self.adata.n_obs, "genes": self.adata.n_vars, "key": key, "expression": expression}
+        facts |= {
+            name: info[name] for name in ("method", "device", "providers", "params", "input", "order") if name in info
+        }
+        if "merges" in info:
+            facts["merges"] = json.loads(info["merges"].to_json(orient="records"))
+        return facts | {"output_bytes": size_on_disk(self.output.path)}
+
+
+def _connect(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise InputError("--scheduler needs Dask's cluster package: pip install distributed") from error
+    try:
+        return Client(address)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}") from error
+
+
+@contextmanager
+def _scratch_beside(output: Path) -> Iterator[None]:
+    """A matrix stored by genes is sorted into a temporary file of its own size, and /tmp is often small or memory."""
+    before = tempfile.tempdir
+    tempfile.tempdir = before if "TMPDIR" in os.environ else str(output.resolve().parent)
+    try:
+        yield
+    finally:
+        tempfile.tempdir = before

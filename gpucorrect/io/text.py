@@ -1,0 +1,132 @@
+"""The layout of a text table as R, Excel or pandas saves it: its separator, its header and its lines."""
+
+import csv
+import gzip
+import re
+import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from statistics import median_high
+
+from gpucorrect.errors import InputError
+from gpucorrect.progress import logger
+
+SEPARATORS = ("\t", ";", ",", "|", " ")
+"""By precedence: a table with semicolons may hold as many decimal commas."""
+LINES_TO_JUDGE_BY = 30
+MISSING = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "<NA>", "NULL", "null", "#N/A", "#NV"})
+SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
+BLANK = re.compile(r"[\s,;|\"]*|\"?sep=.\"?[\s,;]*")
+
+Line = tuple[int, str]
+
+
+@dataclass(frozen=True)
+class TextTable:
+    path: Path
+    separator: str
+    header: list[str]
+    """A name, perhaps empty, for each column."""
+    sample: list[list[str]]
+    """The first rows."""
+    lines: Iterator[Line]
+    """All lines below the header, with their numbers."""
+
+    def fields(self, line: Line) -> list[str]:
+        """One for each column."""
+        number, text = line
+        fields, width = _split(text, self.separator), len(self.header)
+        if len(fields) < width or any(fields[width:]):
+            raise InputError(
+                f"{self.path}, line {number}: {len(_trimmed(fields)):,} fields, but the header has {width:,}. "
+                f"The line begins {text[:40].rstrip()!r}."
+            )
+        return fields[:width]
+
+
+@contextmanager
+def open_table(path: Path, encoding: str) -> Iterator[TextTable]:
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding=encoding) as file:
+            yield _find_layout(path, _records(file))
+    except UnicodeError as error:
+        raise InputError(
+            f"{path} is not {encoding.removesuffix('-sig')} text. Save it as UTF-8, or give its --encoding: Excel "
+            "writes cp1252 for 'CSV' and utf-16 for 'Unicode text'."
+        ) from error
+
+
+def is_missing(field: str) -> bool:
+    return field in MISSING or SPREADSHEET_ERROR.fullmatch(field) is not None
+
+
+def clean(field: str) -> str:
+    return unicodedata.normalize("NFC", field).strip().strip("\u200b\ufeff")
+
+
+def _records(file: Iterator[str]) -> Iterator[Line]:
+    """Lines that hold something. A quoted field may run over several."""
+    for number, text in (numbered := enumerate(file, start=1)):
+        while '"' in text and text.count('"') % 2 and re.search(r'(^|[\t;,| ])"([^"]|"")*$', text):
+            if (more := next(numbered, None)) is None:
+                raise InputError(f"Line {number} opens a quote that is never closed.")
+            text += more[1]
+        if not BLANK.fullmatch(text):
+            yield number, text
+
+
+def _split(text: str, separator: str) -> list[str]:
+    if '"' in text or separator == " ":
+        fields = next(
+            csv.reader([text.strip() if separator == " " else text], delimiter=separator, skipinitialspace=True)
+        )
+    else:
+        fields = text.split(separator)
+    return list(map(str.strip if text.isascii() else clean, fields))
+
+
+def _trimmed(fields: list[str]) -> list[str]:
+    while fields and not fields[-1]:
+        fields = fields[:-1]
+    return fields
+
+
+def _find_layout(path: Path, lines: Iterator[Line]) -> TextTable:
+    first = list(islice(lines, LINES_TO_JUDGE_BY))
+    if len(first) < 2:
+        raise InputError(f"{path} has no rows of data.")
+    for separator in (one for one in SEPARATORS if 2 * sum(one in text for _, text in first) > len(first)):
+        rows = [_split(text, separator) for _, text in first]
+        if (filled := median_high(sum(map(bool, row)) for row in rows)) > 1:
+            break
+    else:
+        raise InputError(f"{path} is not a table of two or more columns, separated by commas, semicolons or tabs.")
+    start = next(at for at, row in enumerate(rows) if _is_header(row, filled))
+    if start:
+        logger.info("%s: the table begins on line %d.", path, first[start][0])
+    header, below = rows[start], rows[start + 1 :]
+    if not below:
+        raise InputError(f"{path} has no rows of data.")
+    width = len(_trimmed(header))
+    # R's write.table leaves out the name of the first column.
+    longer = [row for row in below if len(row) > len(header) and len(_trimmed(row)) <= width + 1]
+    short = header[0] and 2 * len(longer) > len(below) and any(len(_trimmed(row)) > width for row in longer)
+    header = [""] * bool(short) + header[:width]
+    rest = (line for line in chain(first[start + 1 :], lines) if not _is_comment(line[1], separator, len(header)))
+    return TextTable(path, separator, header, [row for row in below if len(row) >= len(header)], rest)
+
+
+def _is_header(row: list[str], filled: int) -> bool:
+    """Titles and notes above the table fill fewer fields. The header may lack only the first column's name."""
+    count = sum(map(bool, row))
+    if count == 1 == filled - 1:
+        return not row[0] or (len(row) == 1 and not re.search(r"[\s#]", row[0]))
+    return count >= filled - (not row[0].startswith("#"))
+
+
+def _is_comment(text: str, separator: str, width: int) -> bool:
+    return text.startswith("#") and len(_trimmed(_split(text, separator))) < width

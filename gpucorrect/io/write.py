@@ -1,0 +1,143 @@
+"""Writing a result: a copy of the input with the new elements added, or else element by element."""
+
+import os
+import re
+import shutil
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import anndata as ad
+import h5py
+import pandas as pd
+import zarr
+
+from gpucorrect.backends import get_backend
+from gpucorrect.io.containers import MAPPINGS
+from gpucorrect.io.matrices import estimated_bytes, set_encoding, write_dense, write_value
+from gpucorrect.matrix.corrected import CorrectedMatrix
+
+TYPICAL_COMPRESSION = 2
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A container, and the elements that were read from it."""
+
+    path: Path
+    elements: dict[str, Any]
+
+    @classmethod
+    def of(cls, path: Path, adata: ad.AnnData) -> "Origin":
+        return cls(path, {**_elements(adata), "obs": adata.obs.copy(), "var": adata.var.copy()})
+
+    def holds(self, name: str, value: Any) -> bool:
+        before = self.elements.get(name, self)
+        return before is value or (isinstance(value, pd.DataFrame) and value.equals(before))
+
+
+@dataclass(frozen=True)
+class Output:
+    path: Path
+    origin: Origin | None = None
+    compress: bool = False
+    """Whether to gzip what is new in an .h5ad. Zarr is always compressed."""
+
+    @property
+    def is_zarr(self) -> bool:
+        return self.path.suffix.lower() == ".zarr"
+
+    def bytes_needed(self, adata: ad.AnnData, more: int) -> int:
+        """The size of `adata` on disk, with `more` bytes of results."""
+        new = more + sum(map(estimated_bytes, self._to_write(adata).values()))
+        copied = 0 if self._template is None else size_on_disk(self._template.path)
+        return copied + new // (TYPICAL_COMPRESSION if self.is_zarr or self.compress else 1)
+
+    def write(self, adata: ad.AnnData, draft: Path, layers: dict[str, CorrectedMatrix]) -> None:
+        """Matrices are streamed, `layers` among them."""
+        template, options = self._template, {"compression": "gzip"} if self.compress and not self.is_zarr else {}
+        if template is not None:
+            _copy(template.path, draft)
+        with (_zarr_store if self.is_zarr else _hdf5_file)(draft) as root:
+            if template is None:
+                set_encoding(root, "anndata", "0.1.0")
+                if adata.raw is not None:
+                    set_encoding(root.create_group("raw"), "raw", "0.1.0")
+            for name in MAPPINGS:
+                if name not in root:
+                    set_encoding(root.create_group(name), "dict", "0.1.0")
+            new = self._to_write(adata)
+            for name in {*new, *(template.elements.keys() - _elements(adata).keys() if template else ())}:
+                if name in root:
+                    del root[name]
+            for name, value in new.items():
+                place, _, key = name.rpartition("/")
+                write_value(root[place] if place else root, key, value, options)
+            for key, layer in layers.items():
+                blocks = map(get_backend("cpu").asarray, layer.blocks())
+                write_dense(root["layers"], key, layer.matrix.shape, "float32", blocks, options)
+
+    @property
+    def _template(self) -> Origin | None:
+        return self.origin if self.origin is not None and self.origin.path.is_dir() == self.is_zarr else None
+
+    def _to_write(self, adata: ad.AnnData) -> dict[str, Any]:
+        template = self._template
+        return {
+            name: value for name, value in _elements(adata).items() if not (template and template.holds(name, value))
+        }
+
+
+def size_on_disk(path: Path) -> int:
+    return sum(file.stat().st_size for file in _files(path))
+
+
+def _files(path: Path) -> list[Path]:
+    inside = (Path(folder, name) for folder, _, names in os.walk(path, followlinks=True) for name in names)
+    return list(inside) if path.is_dir() else [path]
+
+
+def _elements(adata: ad.AnnData) -> dict[str, Any]:
+    """By their paths in a container."""
+    elements = {"obs": adata.obs, "var": adata.var} | ({} if adata.X is None else {"X": adata.X})
+    for place in MAPPINGS:
+        elements |= {f"{place}/{name}": value for name, value in getattr(adata, place).items() if name is not None}
+    if (raw := adata.raw) is not None:
+        elements |= {"raw/X": raw.X, "raw/var": raw.var, "raw/varm": dict(raw.varm)}
+    return elements
+
+
+def _copy(source: Path, target: Path) -> None:
+    """Contents only: links are followed, and a read-only input gives a copy that can be written to."""
+    for file in _files(source):
+        (copy := target / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy)
+
+
+@contextmanager
+def _zarr_store(path: Path) -> Iterator[Any]:
+    with warnings.catch_warnings():
+        # Notices of coming defaults and of Zarr's unfinished specification say nothing about the user's data.
+        warnings.filterwarnings("ignore", r"(?is).*(shard|consolidated metadata|specification)")
+        yield (root := zarr.open_group(path, mode="a", use_consolidated=False))
+        zarr.consolidate_metadata(root.store)
+
+
+@contextmanager
+def _hdf5_file(path: Path) -> Iterator[Any]:
+    """HDF5 reports a full disk in several lines, and under several types of error."""
+    try:
+        with h5py.File(path, "a") as file:
+            yield file
+    except (OSError, RuntimeError, ValueError) as error:
+        if (
+            found := re.search(
+                r"write failed.*?errno = (\d+)|errno = (28|27|122)\b", f"{error} {error.__context__}", re.DOTALL
+            )
+        ) is None:
+            raise
+        number = int(found[1] or found[2])
+        raise OSError(number, os.strerror(number), path.name) from error

@@ -1,0 +1,90 @@
+"""Results of a Dask graph, one by one and in order, from the scheduler that the user chose.
+
+A pass is one computation. Cut into several, it would repeat whatever its chunks share, such as the median that
+normalisation needs.
+"""
+
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextvars import copy_context
+from queue import SimpleQueue
+from threading import Event, Semaphore, Thread
+from typing import Any
+from uuid import uuid4
+
+import dask
+from dask.base import get_scheduler
+from dask.callbacks import Callback
+from dask.task_spec import Task, TaskRef
+from dask.threaded import get as threaded_get
+
+RESULTS_WAITING = 2
+
+
+class _AbandonedError(Exception):
+    """Ends a computation whose results nobody reads any more."""
+
+
+def cluster_client() -> Any:
+    """The `distributed.Client` that computations go to, or None."""
+    client = getattr(get_scheduler(), "__self__", None)
+    return client if hasattr(client, "scheduler_info") else None
+
+
+def results(graph: Any, keys: list[Any]) -> Iterator[Any]:
+    client = cluster_client()
+    return local_results(graph, keys) if client is None else _from_cluster(client, dict(graph), keys)
+
+
+def _from_cluster(client: Any, graph: dict[Any, Any], keys: list[Any]) -> Iterator[Any]:
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "4 GiB"}):  # see `graph._Nodes`
+        futures = deque(client.get(graph, keys, sync=False))
+    while futures:  # the cluster forgets a result once its future is dropped
+        yield futures.popleft().result()
+
+
+def local_results(graph: Any, keys: list[Any]) -> Iterator[Any]:
+    """The scheduler runs in a thread, and waits whenever the reader falls behind, so results never pile up."""
+    name, graph = f"deliver-{uuid4().hex}", dict(graph)
+    for position, key in enumerate(keys):  # a chain, which makes the scheduler work from the first key to the last
+        earlier = TaskRef((name, position - 1)) if position else None
+        graph[name, position] = Task((name, position), _first, TaskRef(key), earlier)
+    ready: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
+    room, abandoned = Semaphore(RESULTS_WAITING), Event()
+
+    def deliver(key: Any, result: Any, *_: Any) -> None:
+        if isinstance(key, tuple) and key[0] == name:
+            room.acquire()
+            ready.put((result, None))
+        if abandoned.is_set():
+            raise _AbandonedError
+
+    get: Callable[..., Any] = (get_scheduler() if cluster_client() is None else None) or threaded_get
+    callbacks = [*Callback.active, (None, None, None, deliver, None)]
+
+    def compute() -> None:
+        try:
+            get(graph, (name, len(keys) - 1), callbacks=callbacks)
+        except BaseException as error:
+            ready.put((None, error))
+
+    # A daemon, since a traceback can keep an unfinished pass alive until the interpreter exits.
+    thread = Thread(target=copy_context().run, args=(compute,), name="gpucorrect-scheduler", daemon=True)
+    thread.start()
+    try:
+        for _ in keys:
+            result, error = ready.get()
+            if error is not None:
+                raise error
+            room.release()
+            yield result
+    finally:
+        abandoned.set()
+        room.release()
+        if not sys.is_finalizing():
+            thread.join()
+
+
+def _first(result: Any, _: Any) -> Any:
+    return result

@@ -1,0 +1,68 @@
+"""A matrix that is stored by columns, written once to a temporary file from which rows can be read."""
+
+import pickle
+import tempfile
+import weakref
+from itertools import product
+from pathlib import Path
+from threading import Lock
+from typing import Any, NoReturn
+
+import numpy as np
+
+from gpucorrect.backends import get_backend
+from gpucorrect.backends.protocol import Indices
+from gpucorrect.errors import InputError
+from gpucorrect.matrix.scheduler import local_results
+from gpucorrect.matrix.source import as_block, band_of, between, rows_of, split
+from gpucorrect.matrix.tiles import join_tiles
+from gpucorrect.progress import track
+from gpucorrect.resources import require_disk
+
+
+class SpilledMatrix:
+    """The file has no name, so it is gone with the process, however that ends."""
+
+    def __init__(self, array: Any, rows_per_span: int, expected_bytes: int = 0) -> None:
+        """`array` is a Dask array, which is computed once, a chunk at a time."""
+        require_disk(
+            expected_bytes,
+            Path(tempfile.gettempdir()),
+            "Sorting the matrix by cell",
+            "Set TMPDIR to a larger folder, or store the matrix as CSR.",
+        )
+        self.shape = array.shape
+        self._file, self._lock = tempfile.TemporaryFile(), Lock()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        heights, widths = array.chunks
+        chunk_rows = between(np.cumsum((0, *heights)))
+        self._bands = split(chunk_rows, rows_per_span)
+        self._tiles: list[list[int]] = [[] for _ in self._bands]
+        places = list(product(np.flatnonzero(heights).tolist(), np.flatnonzero(widths).tolist()))
+        array = array.map_blocks(_on_host, meta=array._meta)
+        chunks = local_results(array.dask, [(array.name, *place) for place in places])
+        for (row, _), chunk in track(zip(places, chunks, strict=True), "Sorting by cell", len(places)):
+            for band in split([chunk_rows[row]], rows_per_span):
+                self._tiles[band_of(self._bands, band)].append(self._file.tell())
+                pickle.dump(rows_of(chunk, chunk_rows[row], band), self._file, pickle.HIGHEST_PROTOCOL)
+
+    def bands(self, rows_per_span: int) -> list[slice]:
+        return self._bands
+
+    def read(self, band: slice, rows: Indices | None = None) -> Any:
+        tiles = []
+        with self._lock:
+            for place in self._tiles[band_of(self._bands, band)]:
+                self._file.seek(place)
+                tiles.append(pickle.load(self._file))
+        return join_tiles([tiles])
+
+    def __reduce__(self) -> NoReturn:
+        raise InputError(
+            "This lazy layer reads a temporary file of this process, because its input is stored by genes. Compute "
+            "it with scheduler='threads', or run the correction on a Dask array after starting the client."
+        )
+
+
+def _on_host(chunk: Any) -> Any:
+    return as_block(get_backend("cpu"), chunk, canonical=True)
