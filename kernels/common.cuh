@@ -4,8 +4,8 @@
 // CuPy passes every Python int as 64 bits.
 using Count = long long;
 
-constexpr int WARP = 32;
-constexpr unsigned ALL_LANES = 0xffffffffu;
+#define WARP 32
+#define ALL_LANES 0xffffffffu
 
 __device__ inline Count thread_number() { return Count(blockIdx.x) * blockDim.x + threadIdx.x; }
 

@@ -1,4 +1,4 @@
-// Adds each group's tiles from tile_moments to out. A thread takes one entry of out: 2 x groups x width.
+// Adds up the tiles of each group from tile_moments. A thread takes one entry of out: 2 x groups x width.
 
 extern "C" __global__ void group_moments(const double* __restrict__ moments, const int* first_tiles, Count n_groups,
                                          Count width, double* out) {
@@ -8,5 +8,5 @@ extern "C" __global__ void group_moments(const double* __restrict__ moments, con
   double sum = 0;
   for (Count tile = first_tiles[group]; tile < first_tiles[group + 1]; tile++)
     sum += moments[(2 * tile + power) * width + column];
-  out[at] += sum;
+  out[at] = sum;
 }

@@ -64,14 +64,15 @@ def test_mutual_pairs(provider, seed, n_queries, n_references, data):
     assert sorted(pairs.tolist()) == np.argwhere((forward < k_references) & (backward < k_queries)).tolist()
 
 
-def test_louvain_finds_separate_groups_and_follows_its_resolution(provider):
+@pytest.mark.parametrize("shared", [False, True])
+def test_louvain_finds_separate_groups_and_follows_its_resolution(provider, shared):
     points, truth = blobs(np.random.default_rng(0), 200, 4)
     graph = provider.neighbors(provider.asarray(points), None, 15)[0]
-    labels, fine = provider.louvain(graph, 0.5, 0), provider.louvain(graph, 8.0, 0)
+    labels, fine = provider.louvain(graph, 0.5, 0, shared), provider.louvain(graph, 8.0, 0, shared)
     assert_array_equal(labels[:, None] == labels, truth[:, None] == truth)
     assert fine.max() > labels.max()
     assert_array_equal(np.unique(fine), np.arange(fine.max() + 1))
-    assert_array_equal(provider.louvain(graph, 8.0, 0), fine)
+    assert_array_equal(provider.louvain(graph, 8.0, 0, shared), fine)
 
 
 def test_louvain_of_two_points(provider):

@@ -1,6 +1,7 @@
 """What the GPU tests need from outside: a GPU or its stand-in, a compiler, and wheels."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -18,7 +19,7 @@ STAND_IN_FOLDER = TESTS / "cuda" / "stand_in"
 ON_STAND_IN = "GPUCORRECT_STAND_IN" in os.environ
 """Set in the child process that test_stand_in.py starts, where `import cupy` finds the stand-in."""
 WHEELS = {
-    "cupy": ["cupy-cuda13x==14.3.*", "nvidia-cuda-nvrtc==13.*", "scipy"],
+    "cupy": ["cupy-cuda13x==14.3.*", "nvidia-cuda-nvrtc==13.*"],
     "rapids": ["--no-deps", "cuml-cu13==26.10.*", "pylibcugraph-cu13==26.10.*"],
 }
 
@@ -56,6 +57,8 @@ def _fetch(name):
             done = subprocess.run([*pip, "--target", draft, *WHEELS[name]], capture_output=True, text=True)
             if done.returncode:
                 return None, done.stderr[-300:]
+            for dependency in draft.glob("numpy*"):  # the environment's own must stay in use
+                shutil.rmtree(dependency)
             if not folder.exists():
                 draft.replace(folder)
     return folder, ""

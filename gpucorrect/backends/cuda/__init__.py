@@ -44,7 +44,7 @@ def _working_backend(index: int, use_rapids: bool) -> Backend:
         raise
     except Exception as error:
         raise DeviceError(f"CuPy cannot compute on cuda:{index}: {_one_line(error)}. {INSTALL_ADVICE}") from error
-    return backend
+    return backend  # type: ignore[return-value]  # its `providers` is found out on first use
 
 
 def _one_line(error: Exception) -> str:

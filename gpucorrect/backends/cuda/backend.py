@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import cache, wraps
+from functools import cache, cached_property, wraps
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -54,7 +54,7 @@ class CudaBackend:
         # cuML keeps one set of library handles for each thread, tied to the GPU that first used them.
         self._use_rapids = use_rapids and index == 0
 
-    @property
+    @cached_property
     def providers(self) -> dict[str, str]:
         return {
             "pca": "cuml" if self._cuml else "cublas",
@@ -90,11 +90,11 @@ class CudaBackend:
         with self.active():
             return neighbors.mutual_pairs(provider.search, queries, references, k_references, k_queries)
 
-    def louvain(self, neighbors: Any, resolution: float, seed: int) -> Indices:
+    def louvain(self, neighbors: Any, resolution: float, seed: int, shared: bool = False) -> Indices:
         with self.active():
             if self._cugraph:
-                return self._cugraph.louvain(neighbors, resolution)
-            return graphs.louvain(neighbors.get(), resolution, seed)
+                return self._cugraph.louvain(neighbors, resolution, shared)
+            return graphs.louvain(neighbors.get(), resolution, seed, shared)
 
     def spanning_tree(self, centers: Dense) -> Indices:
         with self.active():

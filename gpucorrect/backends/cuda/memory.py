@@ -20,6 +20,15 @@ def free_bytes() -> int:
     return max(min(free, pool.get_limit() - pool.used_bytes()), 0) if pool.get_limit() else free
 
 
+def describe_gpu() -> str:
+    runtime = cp.cuda.runtime
+    gpu, driver = runtime.getDeviceProperties(runtime.getDevice()), runtime.driverGetVersion()
+    return (
+        f"{gpu['name'].decode()}, {size_text(free_bytes())} of {size_text(gpu['totalGlobalMem'])} free, compute "
+        f"capability {gpu['major']}.{gpu['minor']}, driver for CUDA {driver // 1000}.{driver % 1000 // 10}"
+    )
+
+
 def chunk_bytes() -> int:
     """A power of two, so that the pool can use its blocks again and small changes in free memory change nothing."""
     share = min(max(free_bytes() // CHUNKS_IN_FREE_MEMORY, SMALLEST_CHUNK), LARGEST_CHUNK)

@@ -11,18 +11,18 @@ import pandas as pd
 import pylibcugraph
 from scipy.spatial.distance import pdist
 
-from gpucorrect.backends.cuda.arrays import asarray, upload
+from gpucorrect.backends.cpu.graphs import neighbor_graph
+from gpucorrect.backends.cuda.arrays import asarray
 from gpucorrect.backends.protocol import Dense, Indices
 
 MOST_LEVELS, SMALLEST_GAIN = 100, 1e-7
 
 
-def louvain(neighbors: Any, resolution: float) -> Indices:
+def louvain(neighbors: Any, resolution: float, shared: bool) -> Indices:
     """cuGraph draws no random numbers here, so there is no seed."""
-    n = len(neighbors)
-    tails, heads = cp.arange(n, dtype=np.int64)[:, None], neighbors.astype(np.int64)
-    edges, times = cp.unique(cp.concatenate([tails * n + heads, heads * n + tails]), return_counts=True)
-    handle, graph = _graph(edges // n, edges % n, times)
+    ends, weights = neighbor_graph(neighbors.get(), shared)
+    halves = np.rint(2 * weights)
+    handle, graph = _graph(ends[halves > 0], halves[halves > 0])
     vertices, clusters, _ = pylibcugraph.louvain(handle, graph, MOST_LEVELS, SMALLEST_GAIN, resolution, False)
     cp.cuda.Device().synchronize()
     return pd.factorize(clusters.get()[np.argsort(vertices.get())])[0]
@@ -34,16 +34,16 @@ def spanning_tree(centers: Dense) -> Indices:
     if len(centers) <= 2:  # cuGraph needs two different weights
         return ends
     ranks = 1 + np.argsort(np.argsort(pdist(centers.get()), kind="stable"))
-    tails, heads = upload(ends, ends[:, ::-1])
-    handle, graph = _graph(tails, heads, asarray(np.repeat(ranks, 2)))
+    handle, graph = _graph(ends, ranks)
     tails, heads, _, _ = pylibcugraph.minimum_spanning_tree(handle, graph, False)
     cp.cuda.Device().synchronize()
     return np.unique(np.sort(np.column_stack([tails.get(), heads.get()]), axis=1), axis=0)
 
 
-def _graph(tails: Any, heads: Any, weights: Any) -> tuple[Any, Any]:
-    """An undirected graph, from edges that are listed once in each direction."""
-    tails, heads, weights = tails.astype(np.int32), heads.astype(np.int32), weights.astype(np.float64)
+def _graph(ends: Indices, weights: Any) -> tuple[Any, Any]:
+    """cuGraph wants each edge once in each direction."""
+    tails, heads = (asarray(side.astype(np.int32).ravel()) for side in (ends, ends[:, ::-1]))
+    weights = asarray(np.repeat(weights, 2).astype(np.float64))
     cp.cuda.Device().synchronize()  # cuGraph works on a stream of its own
     handle, properties = pylibcugraph.ResourceHandle(), pylibcugraph.GraphProperties(is_symmetric=True)
     return handle, pylibcugraph.SGGraph(handle, properties, tails, heads, weight_array=weights, renumber=False)

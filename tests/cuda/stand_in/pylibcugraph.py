@@ -12,7 +12,8 @@ _chance = np.random.default_rng(0)
 
 
 class ResourceHandle:
-    pass
+    def __init__(self):
+        pass
 
 
 class GraphProperties:

@@ -15,22 +15,27 @@ from cupy import cuda
 from cupy._array import OFFERED, function, ndarray, unwrap, wrap
 from cupy.cuda import state
 
+__all__ = [
+    *("RawKernel", "array", "asarray", "asnumpy", "empty", "empty_like", "from_dlpack", "get_default_memory_pool"),
+    *("bool_", "float32", "float64", "inf", "int32", "int64", "ndarray", "uint32"),
+]
 __version__ = "14.3.0+stand.in"
 
 globals().update({name: function(name) for name in OFFERED if "." not in name})
 linalg = SimpleNamespace(**{name[7:]: function(name) for name in OFFERED if name.startswith("linalg.")})
-bool_, float32, float64, int8, int32, int64 = np.bool_, np.float32, np.float64, np.int8, np.int32, np.int64
-uint8, uint32, inf, nan, newaxis = np.uint8, np.uint32, np.inf, np.nan, None
+bool_, float32, float64, inf = np.bool_, np.float32, np.float64, np.inf
+int32, int64, uint32 = np.int32, np.int64, np.uint32
 
 
 def empty(shape, dtype=float, order="C"):
     array = np.empty(shape, dtype, order)
+    moved = wrap(array)
     array.ravel("K").view(np.uint8).fill(0xFF if array.dtype.kind == "f" else 0x7B)
-    return wrap(array)
+    return moved
 
 
-def empty_like(a, dtype=None):
-    return empty(unwrap(a).shape, dtype or a.dtype)
+def empty_like(prototype, dtype=None):
+    return empty(unwrap(prototype).shape, dtype or prototype.dtype)
 
 
 def asarray(a, dtype=None, order="K"):
@@ -42,7 +47,7 @@ def asarray(a, dtype=None, order="K"):
 
 
 def array(obj, dtype=None):
-    return asarray(obj, dtype).copy(order="K")
+    return ndarray.copy(asarray(obj, dtype), order="K")
 
 
 def asnumpy(a):
@@ -62,7 +67,7 @@ class RawKernel:
         self.code, self.name = code, name
 
     def __call__(self, grid, block, args):
-        if not all(isinstance(part, tuple) for part in (grid, block, args)):
+        if {type(grid), type(block), type(args)} != {tuple}:
             raise TypeError("grid, block and args must be tuples")
         state.launches += 1
         arguments = [unwrap(a) if isinstance(a, ndarray | np.ndarray) else np.array(a)[()] for a in args]

@@ -18,9 +18,8 @@ def unwrap(value):
         if value.device.id != state.device:
             raise ValueError(f"The array is on GPU {value.device.id}, but GPU {state.device} is current.")
         return value._values
-    if isinstance(value, np.ndarray) or hasattr(value, "__array_ufunc__") or hasattr(value, "nnz"):
-        if not isinstance(value, type):
-            raise TypeError(f"Unsupported type {type(value)}")
+    if not isinstance(value, type) and (hasattr(value, "__array_ufunc__") or hasattr(value, "nnz")):
+        raise TypeError(f"Unsupported type {type(value)}")
     return type(value)(map(unwrap, value)) if type(value) in (list, tuple) else value
 
 
@@ -90,6 +89,9 @@ class ndarray:
         property(operator.attrgetter(f"_values.{name}"))
         for name in ("shape", "dtype", "ndim", "size", "nbytes", "itemsize", "strides")
     )
+
+    def __init__(self, *args, **kwargs):
+        """AnnData's views call this after they have been made by `view`."""
 
     @property
     def flags(self):

@@ -3,6 +3,8 @@
 import threading
 from types import SimpleNamespace
 
+__all__ = ["Device", "MemoryPool", "get_allocator", "set_allocator"]
+
 N_GPUS, MEMORY_BYTES = 2, 16 << 30
 
 

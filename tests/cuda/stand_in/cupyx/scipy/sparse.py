@@ -3,6 +3,8 @@
 import cupy
 import scipy.sparse
 
+__all__ = ["coo_matrix", "csc_matrix", "csr_matrix", "hstack", "issparse", "spmatrix", "vstack"]
+
 
 class spmatrix:
     ndim = 2
@@ -36,9 +38,10 @@ class spmatrix:
         return self.get().has_canonical_format
 
     def get(self):
-        if self.indices.dtype != self.indptr.dtype or not self.data.size == self.indices.size == int(self.indptr[-1]):
+        data, indices, indptr = self.data.get(), self.indices.get(), self.indptr.get()
+        if indices.dtype != indptr.dtype or not data.size == indices.size == indptr[-1]:
             raise ValueError("CuPy needs indices and indptr of one type, and no spare values")
-        return self._on_host((self.data.get(), self.indices.get(), self.indptr.get()), shape=self.shape)
+        return self._on_host((data, indices, indptr), shape=self.shape)
 
     def copy(self):
         return type(self)(self.get())

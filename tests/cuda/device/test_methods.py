@@ -1,0 +1,162 @@
+"""The public functions, end to end on the GPU."""
+
+import anndata as ad
+import cupy as cp
+import dask.array as da
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from cupyx.scipy import sparse
+from numpy.testing import assert_allclose, assert_array_equal
+
+import gpucorrect
+from gpucorrect.backends import device_of, get_backend
+from gpucorrect.backends.cuda import memory
+from gpucorrect.cli import main
+
+to_host = get_backend("cpu").to_host
+
+
+def batches(n_cells=300, n_batches=3, n_genes=60):
+    return gpucorrect.datasets.simulate(n_cells, n_batches, n_genes=n_genes, n_types=3, batch_effect=0.8)
+
+
+def on_gpu(adata, form="csr"):
+    """What `rapids_singlecell.get.anndata_to_GPU` does."""
+    if form == "dense":
+        adata.X = cp.array(adata.X.toarray())
+    else:
+        host = adata.X.asformat(form)
+        parts = tuple(map(cp.array, (host.data, host.indices, host.indptr)))
+        adata.X = getattr(sparse, f"{form}_matrix")(parts, shape=host.shape)
+    return adata
+
+
+def canek(adata, device="cuda", **options):
+    gpucorrect.canek(adata, n_pcs=10, device=device, **options)
+    return adata
+
+
+def correction(adata):
+    return to_host(adata.obsm["canek_weights"]) @ to_host(adata.varm["canek_vectors"]).T
+
+
+@pytest.mark.parametrize("options", [{}, {"flavor": "paper", "filter_pairs": True}], ids=["calibrated", "paper"])
+def test_canek_agrees_with_the_cpu_and_repeats_itself(gpu_provider, options):
+    result, again, expected = (canek(batches(), device, **options) for device in ("cuda", "cuda", "cpu"))
+    assert (result.uns["canek"]["device"], result.uns["canek"]["providers"]) == ("cuda:0", gpu_provider.providers)
+    assert {device_of(a) for a in (result.obsm["X_canek"], result.obsm["canek_weights"], result.layers["canek"])} == {
+        "cpu"
+    }
+    assert np.corrcoef(correction(result).ravel(), correction(expected).ravel())[0, 1] > 0.95
+    assert_array_equal(result.obsm["X_canek"], again.obsm["X_canek"])
+    assert_array_equal(result.layers["canek"], again.layers["canek"])
+    counts = result.X.toarray()
+    logged = np.log1p(counts * 1e4 / counts.sum(axis=1, keepdims=True))
+    assert_allclose(result.layers["canek"], logged + correction(result), atol=1e-4)
+    assert not correction(result)[result.obs["batch"].isin(result.uns["canek"]["reference"])].any()
+
+
+@pytest.mark.parametrize(
+    ("form", "flavor"), [("csr", "calibrated"), ("csc", "calibrated"), ("dense", "calibrated"), ("csr", "paper")]
+)
+def test_input_on_the_gpu_gives_the_same_results_there(gpu, tmp_path, form, flavor):
+    result, expected = canek(on_gpu(batches(), form), "auto", flavor=flavor), canek(batches(), flavor=flavor)
+    for array in (result.obsm["X_canek"], result.varm["canek_vectors"], result.layers["canek"]):
+        assert (type(array), array.dtype) == (cp.ndarray, np.float32)
+    assert type(result.obsm["canek_weights"]) is sparse.csr_matrix
+    assert result.obsm["X_canek"].flags.c_contiguous
+    assert_array_equal(result.obsm["X_canek"].get(), expected.obsm["X_canek"])
+    assert_array_equal(gpucorrect.corrected(result, [5, 2, 5]).get(), expected.layers["canek"][:, [5, 2, 5]])
+    assert_array_equal(gpucorrect.corrected(result[10:50].copy()).get(), expected.layers["canek"][10:50])
+    result.write_h5ad(tmp_path / "result.h5ad")
+    assert_array_equal(ad.read_h5ad(tmp_path / "result.h5ad").layers["canek"], expected.layers["canek"])
+
+
+@pytest.mark.parametrize("form", ["host", "csr", "csc", "dense"])
+def test_small_chunks_and_a_lazy_layer_change_nothing(gpu, monkeypatch, form):
+    expected = canek(batches())
+    monkeypatch.setattr(memory, "SMALLEST_CHUNK", 1 << 12)
+    monkeypatch.setattr(memory, "LARGEST_CHUNK", 1 << 14)
+    result = canek(batches() if form == "host" else on_gpu(batches(), form), expression="lazy")
+    assert result.layers["canek"].numblocks[0] > 1
+    layer = result.layers["canek"].compute()
+    assert device_of(layer) == device_of(result.X)
+    assert_array_equal(to_host(result.obsm["X_canek"]), expected.obsm["X_canek"])
+    assert_allclose(to_host(layer), expected.layers["canek"], atol=1e-5)
+
+
+def test_gpu_input_can_be_corrected_on_the_cpu():
+    result = canek(on_gpu(batches()), "cpu")
+    assert_array_equal(result.layers["canek"].get(), canek(batches(), "cpu").layers["canek"])
+
+
+def test_variable_genes_are_chosen_as_on_the_cpu(gpu):
+    result, expected = (canek(batches(120, 2, 2300), device, expression="none") for device in ("cuda", "cpu"))
+    fixed = result.obs["batch"].isin(result.uns["canek"]["reference"])
+    assert_allclose(result.obsm["X_canek"][fixed, :2], expected.obsm["X_canek"][fixed, :2], atol=1e-2)
+
+
+def test_an_embedding_on_the_gpu(gpu):
+    adata = batches()
+    adata.obsm["X_pca"] = cp.asarray(np.log1p(adata.X[:, :10].toarray()), np.float64, order="F")
+    assert device_of(canek(adata, "auto", basis="X_pca").obsm["X_canek"]) == "cuda:0"
+
+
+def test_bad_values_on_the_gpu_are_refused(gpu):
+    adata = batches()
+    adata.X.data[7] = np.nan
+    with pytest.raises(gpucorrect.errors.InputError, match="NaN or infinite values in 1 of"):
+        canek(on_gpu(adata))
+
+
+@pytest.mark.parametrize("options", [{"method": "vectorized"}, {"method": "rowcol", "correlation": "spearman"}])
+def test_quantnorm_agrees_with_the_cpu(gpu, options):
+    result = gpucorrect.quantnorm(on_gpu(batches(60)), copy=True, **options)
+    expected = gpucorrect.quantnorm(batches(60), device="cpu", copy=True, **options)
+    assert np.abs(result.obsp["quantnorm"].get() - expected.obsp["quantnorm"]).mean() < 1e-3
+
+
+def test_metrics_agree_with_the_cpu(gpu_provider):
+    adata = canek(on_gpu(batches()))
+    result, expected = (gpucorrect.metrics.compare(adata, label_key="cell_type", device=d) for d in ("cuda", "cpu"))
+    assert_allclose(result, expected, atol=0.01)
+
+
+@pytest.mark.parametrize("kind", ["backed", "dask", "dask on the GPU"])
+def test_matrices_that_come_in_pieces(gpu, tmp_path, kind):
+    adata, expected = batches(), canek(batches())
+    if kind == "backed":
+        adata.write_h5ad(tmp_path / "input.h5ad")
+        adata = ad.read_h5ad(tmp_path / "input.h5ad", backed="r")
+    else:
+        adata.X = da.from_array(adata.X, chunks=(70, -1), asarray=False)
+    if kind == "dask on the GPU":
+        adata.X = adata.X.map_blocks(sparse.csr_matrix, meta=sparse.csr_matrix((0, 0), dtype=np.float32))
+    result = canek(adata, expression="lazy")
+    assert_array_equal(to_host(result.obsm["X_canek"]), expected.obsm["X_canek"])
+    assert_allclose(to_host(result.layers["canek"].compute()), expected.layers["canek"], atol=1e-5)
+    adata.file.close()
+
+
+def test_command_line(gpu, tmp_path):
+    batches().write_h5ad(tmp_path / "in.h5ad")
+    arguments = ["correct", tmp_path / "in.h5ad", "-o", tmp_path / "out.h5ad", "--device", "cuda", "--n-pcs", 10]
+    run = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert run.exit_code == 0, run.output
+    result = ad.read_h5ad(tmp_path / "out.h5ad")
+    assert result.uns["canek"]["device"] == "cuda:0"
+    assert_allclose(result.layers["canek"], canek(batches()).layers["canek"], atol=1e-5)
+
+
+@pytest.mark.parametrize("flavor", ["anchored", "paper"])
+def test_scaeqn_takes_and_gives_gpu_arrays(gpu, flavor):
+    """With the stand-in, or a torch built without CUDA, the network itself trains on the CPU."""
+    pytest.importorskip("torch")
+    result, expected = (
+        gpucorrect.scaeqn(adata, flavor=flavor, max_steps=3, device=device, copy=True)
+        for adata, device in ((on_gpu(batches()), "auto"), (batches(), "cpu"))
+    )
+    assert np.corrcoef(result.obsm["X_scaeqn"].get().ravel(), expected.obsm["X_scaeqn"].ravel())[0, 1] > 0.95
+    if flavor == "anchored":
+        assert_array_equal(gpucorrect.corrected(result, key="scaeqn").get(), result.layers["scaeqn"].get())

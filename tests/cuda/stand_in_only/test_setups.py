@@ -1,0 +1,126 @@
+"""What only the stand-in can arrange or count: a second GPU, broken installs, launches and waits."""
+
+import json
+import logging
+import runpy
+import sys
+
+import cupy as cp
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from backends.samples import blobs
+from backends.tools import TESTS
+from click.testing import CliRunner
+from cupy.cuda import state
+
+import gpucorrect
+import gpucorrect.doctor
+from gpucorrect.backends import cuda, device_of, get_backend
+from gpucorrect.backends.cuda import backend as backend_module
+from gpucorrect.backends.cuda import launch
+from gpucorrect.cli import main
+from gpucorrect.errors import DeviceError
+
+
+@pytest.fixture
+def fresh_start(monkeypatch):
+    """As if no backend had been opened and RAPIDS not yet imported."""
+    monkeypatch.delenv("GPUCORRECT_RAPIDS", raising=False)
+    for name in ("cuml", "gpucorrect.backends.cuda.with_cuml"):
+        monkeypatch.delitem(sys.modules, name, raising=False)
+    caches = cuda._working_backend, backend_module._adapter
+    for cache in caches:
+        cache.cache_clear()
+    yield
+    for cache in caches:
+        cache.cache_clear()
+
+
+@pytest.mark.parametrize(
+    "mix",
+    [
+        lambda device, host: device + host,
+        lambda device, host: host @ device,
+        lambda device, host: cp.concatenate([device, host]),
+        lambda device, host: cp.sqrt(host),
+        lambda device, host: np.asarray(device),
+        lambda device, host: host[device.argsort()],
+        lambda device, host: device.__setitem__(slice(None), host),
+        lambda device, host: cp.bincount(device.argsort(), device),
+        lambda device, host: cp.argsort(device, stable=True),
+    ],
+)
+def test_stand_in_refuses_what_cupy_refuses_or_cannot_repeat(mix):
+    with pytest.raises(TypeError):
+        mix(cp.ones(3), np.ones(3))
+
+
+@pytest.mark.parametrize(("device", "working"), [("auto", "cuda:1"), ("cuda:0", "cuda:0")])
+def test_input_on_a_second_gpu(device, working):
+    adata = gpucorrect.datasets.simulate(160, 2, n_genes=40)
+    adata.X = get_backend("cuda:1").asarray(adata.X)
+    gpucorrect.canek(adata, n_pcs=8, device=device)
+    assert adata.uns["canek"]["device"] == working
+    results = adata.obsm["X_canek"], adata.obsm["canek_weights"], adata.layers["canek"], gpucorrect.corrected(adata)
+    assert {device_of(result) for result in results} == {"cuda:1"}
+    assert state.device == 0
+
+
+@pytest.mark.usefixtures("fresh_start")
+def test_loading_cuml_leaves_the_allocator_alone():
+    cp.cuda.set_allocator("the user's")
+    assert get_backend("cuda").providers["pca"] == "cuml"
+    assert cp.cuda.get_allocator() == "the user's"
+
+
+@pytest.mark.usefixtures("fresh_start")
+def test_broken_cuml_leaves_cupy_to_do_its_work(monkeypatch, tmp_path, caplog):
+    (tmp_path / "cuml.py").write_text("raise OSError('libcuml.so is missing')")
+    monkeypatch.syspath_prepend(tmp_path)
+    with caplog.at_level(logging.WARNING):
+        providers = get_backend("cuda").providers
+    assert (providers["pca"], providers["louvain"]) == ("cublas", "cugraph")
+    assert "libcuml.so is missing" in caplog.text
+
+
+@pytest.mark.usefixtures("fresh_start")
+def test_missing_compiler_is_a_device_error(monkeypatch):
+    def fail(*_):
+        raise RuntimeError("CuPy failed to load libnvrtc.so.13")
+
+    monkeypatch.setattr(cp.RawKernel, "__call__", fail)
+    with pytest.raises(DeviceError, match=r"cannot compute on cuda:0: .*libnvrtc.*\[cuda13\]"):
+        get_backend("cuda")
+
+
+def test_doctor_finds_a_wrong_kernel(monkeypatch):
+    kernel = launch._kernel
+    monkeypatch.setattr(
+        launch, "_kernel", lambda name, size: (lambda *_: None) if "long" in name else kernel(name, size)
+    )
+    monkeypatch.setattr(
+        gpucorrect.doctor, "STAGES", {name: gpucorrect.doctor.STAGES[name] for name in ("median", "apply")}
+    )
+    result = CliRunner().invoke(main, ["doctor"])
+    assert result.exit_code == 1
+    assert "These checks failed: median on cuda:0." in result.output
+
+
+def test_a_round_of_pairing_waits_once(gpu_provider):
+    backend, points = gpu_provider, blobs(np.random.default_rng(0), 60, 2)[0]
+    launches, waits = state.launches, state.waits
+    cells, weights = backend.asarray(points), backend.asarray(sp.eye(60, format="csr"))
+    backend.mutual_pairs(cells[:20], cells[20:], 5, 5)
+    medians = backend.batched_median(backend.grouped_sums(weights, cells), np.arange(61))
+    backend.apply(cells, weights, medians)
+    assert (state.launches - launches, state.waits - waits) == (8, 1)
+
+
+def test_gpu_benchmark_runs_and_writes_its_results(tmp_path, monkeypatch):
+    options = "--steps", "benchmark", "--shapes", "200x2", "--genes", "12", "--repeats", "1", "--out", str(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["gpu.py", *options])
+    assert runpy.run_path(str(TESTS.parent / "bench" / "gpu.py"))["main"]() == 0
+    rows = json.loads((tmp_path / "gpu.json").read_text())["rows"]
+    assert [row["name"] for row in rows[:2]] == ["200x2 cpu", "200x2 cupy"]
+    assert rows[1]["profile"]["mutual_pairs"] > 0
