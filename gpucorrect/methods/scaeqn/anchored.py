@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from gpucorrect.backends.krylov import fix_signs
 from gpucorrect.backends.protocol import Backend, Components, Dense, Indices
 from gpucorrect.matrix import Matrix, open_matrix
 from gpucorrect.methods.design import Design
@@ -15,6 +16,8 @@ from gpucorrect.methods.scaeqn.settings import Settings, Trained
 from gpucorrect.methods.scaeqn.tensors import to_array, to_tensor
 
 N_COMPONENTS = 50
+CLUSTERED_CELLS = 3000
+CLOSE_SHARE_RANGE = (0.01, 0.16)
 
 
 def train_anchored(
@@ -24,13 +27,18 @@ def train_anchored(
     driving = matrix.with_genes(genes)
     components = fit_pca(driving, sample, max(N_COMPONENTS, settings.n_latent), seed)
     scores = pca_scores(driving, components)
-    axes, unit = _within_batch_axes(backend, scores, sample, design.codes()[sample])
+    sampled = backend.to_host(backend.take(scores, sample)).astype(np.float64)
+    within = _centered_by_batch(sampled, design.codes()[sample])
+    axes = fix_signs(np, np.linalg.eigh(within.T @ within)[1][:, ::-1])  # the first ones hold biology, not batches
+    # Where all cells of each batch are alike, the spread between batches is the only scale there is.
+    unit = float(max(np.linalg.norm(within), 1e-3 * np.linalg.norm(sampled)) / np.sqrt(len(sample))) or 1.0
     scores = backend.project(scores, backend.asarray((axes / unit).astype(np.float32)))
 
     latent, shifts, history = train_in_rounds(
         to_tensor(backend, backend.take(scores, groups.rows), device),
         torch.as_tensor(_profile_basis(backend, components, axes * unit), device=device),
         groups,
+        _close_share(backend, within, seed),
         settings,
         np.random.default_rng(seed),
     )
@@ -44,17 +52,18 @@ def train_anchored(
     )
 
 
-def _within_batch_axes(backend: Backend, scores: Dense, sample: Indices, codes: Indices) -> tuple[Dense, float]:
-    """Axes by falling variance within batches, so that the first ones hold biology, and the root of its total."""
-    sampled = backend.to_host(backend.take(scores, sample)).astype(np.float64)
-    sums = np.zeros((codes.max() + 1, sampled.shape[1]))
-    np.add.at(sums, codes, sampled)
-    within = sampled - sums[codes] / np.bincount(codes)[codes, None]
-    variances, axes = np.linalg.eigh(within.T @ within / len(sample))
-    axes = axes[:, ::-1]
-    # Where all cells of each batch are alike, the spread between batches is the only scale there is.
-    spread = max(variances.sum(), 1e-6 * np.square(sampled).sum() / len(sample))
-    return axes * np.where(axes.max(axis=0) < -axes.min(axis=0), -1, 1), float(np.sqrt(spread)) or 1.0
+def _centered_by_batch(scores: Dense, codes: Indices) -> Dense:
+    sums = np.zeros((codes.max() + 1, scores.shape[1]))
+    np.add.at(sums, codes, scores)
+    return scores - sums[codes] / np.bincount(codes)[codes, None]
+
+
+def _close_share(backend: Backend, within: Dense, seed: int) -> float:
+    """The chance that two cells are of one population. A fixed share would join types where there are many."""
+    rows = np.linspace(0, len(within) - 1, min(len(within), CLUSTERED_CELLS)).astype(np.int64)
+    neighbors, _ = backend.neighbors(backend.asarray(within[rows].astype(np.float32)), None, min(15, len(rows) - 1))
+    shares = np.bincount(backend.louvain(neighbors, 0.5, seed)) / len(rows)
+    return float(np.clip(shares @ shares, *CLOSE_SHARE_RANGE))
 
 
 def _profile_basis(backend: Backend, components: Components, axes: Dense) -> Dense:

@@ -33,7 +33,7 @@ class Perceptron:
         """The output, given the inputs times the first weights."""
         values = product + self.layers[0][1]
         for weights, bias in self.layers[1:]:
-            values = torch.addmm(bias, values.relu(), weights)
+            values = torch.addmm(bias, values.relu_(), weights)
         return values
 
 

@@ -29,8 +29,6 @@ AVERAGED_ROUNDS = 4
 SETTLING_SHARE = 1 / 3
 """Of the steps: those after the last round, in which the learning rate falls to zero."""
 ATTRACTION = 20.0
-CLOSE_QUANTILE = 5
-"""In 32nds: pairs below this quantile of the corrected dissimilarities attract each other."""
 LETTING_GO = 0.3
 
 
@@ -47,9 +45,12 @@ class Encoder:
 
 
 def train_in_rounds(
-    scores: Tensor, basis: Tensor, groups: Groups, settings: Settings, rng: np.random.Generator
+    scores: Tensor, basis: Tensor, groups: Groups, close_share: float, settings: Settings, rng: np.random.Generator
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The latent cells, the shifts that correct their scores, and steps x `TERMS` of the loss."""
+    """The latent cells, the shifts that correct their scores, and steps x `TERMS` of the loss.
+
+    The closest `close_share` of all pairs of cells attract each other.
+    """
     (n_cells, n_scores), device, n_steps = scores.shape, scores.device, settings.max_steps
     # The batch term needs the full width, so a narrower embedding is cut from it afterwards.
     encoder = Encoder(n_scores, min(max(settings.n_latent, DEFAULTS["anchored"].n_latent), n_scores), rng, device)
@@ -65,7 +66,9 @@ def train_in_rounds(
         corrected -= center
         if last > first:
             decode = partial(_decode, basis[: encoder.width], center @ basis[:-1] + basis[-1])
-            history += _descend(encoder, decode, optimizer, corrected, groups, rates[first:last].tolist(), rng)
+            history += _descend(
+                encoder, decode, optimizer, corrected, groups, close_share, rates[first:last].tolist(), rng
+            )
         if number < ROUNDS:
             sample = torch.as_tensor(rng.choice(n_cells, min(n_cells, SAMPLED_CELLS), replace=False), device=device)
             clusters = fit_clusters(encoder(corrected[sample]), rng)
@@ -85,13 +88,14 @@ def _descend(
     optimizer: Adam,
     corrected: Tensor,
     groups: Groups,
+    close_share: float,
     rates: list[float],
     rng: np.random.Generator,
 ) -> list[Tensor]:
     """One step for each learning rate, towards QuantNorm of the cells as they are corrected so far."""
     target = SampledQuantNorm(lambda cells: decode(corrected[cells, : encoder.width]), groups, rng, corrected.device)
     spread = target.quantiles.square().var().clamp(min=1e-8)
-    lower, limit, upper = target.quantiles[CLOSE_QUANTILE - 1 : CLOSE_QUANTILE + 2]
+    lower, limit, upper = (target.quantile(close_share * factor) for factor in (0.8, 1, 1.2))
     edge = (upper - lower).clamp(min=1e-6) / 4
 
     history = []

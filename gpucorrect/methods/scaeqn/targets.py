@@ -17,7 +17,7 @@ MOST_GROUPS = 64
 SAMPLED_CELLS = 1024
 FEWEST_CELLS_PER_GROUP = 16
 MOST_CELLS_PER_GROUP = 200
-N_QUANTILES = 33
+N_QUANTILES = 129
 TABLE_POINTS = 128
 
 
@@ -42,6 +42,10 @@ class SampledQuantNorm:
         self._step = knots.max().clamp(min=1e-6) / (TABLE_POINTS - 1)
         grid = torch.arange(TABLE_POINTS, device=device) * self._step
         self._tables = _interpolate(grid.repeat(*knots.shape[:2], 1), knots, wanted).flatten()
+
+    def quantile(self, share: float) -> Tensor:
+        below, part = divmod(share * (N_QUANTILES - 1), 1)
+        return torch.lerp(self.quantiles[int(below)], self.quantiles[int(below) + 1], part)
 
     def minibatches(self, count: int, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         """Cells, and the square roots of their corrected dissimilarities. Every minibatch has the same size."""

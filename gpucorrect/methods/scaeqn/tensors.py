@@ -10,7 +10,7 @@ from gpucorrect.backends.protocol import Backend, Dense
 from gpucorrect.errors import DeviceError
 from gpucorrect.progress import logger
 
-ROWS_PER_CHUNK = 1 << 14
+ROWS_PER_CHUNK = 4096
 """Work on all cells goes this many at a time, so that its temporary arrays stay small."""
 
 
