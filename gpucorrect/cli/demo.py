@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from gpucorrect.cli.options import PATH
 from gpucorrect.cli.session import logger
 from gpucorrect.errors import InputError
 from gpucorrect.io import atomic_path, check_destinations
@@ -19,19 +20,19 @@ BATCH_EFFECT = 0.6
 @click.option(
     "-o",
     "--output",
-    type=click.Path(path_type=Path),
-    help="The picture: .png, .svg or .pdf.  [default: gpucorrect-demo.png, numbered if that exists]",
+    type=PATH,
+    help="The picture: .png, .svg or .pdf. Default: gpucorrect-demo.png, numbered if that exists.",
 )
 @click.option(
     "--data",
-    type=click.Path(path_type=Path),
+    type=PATH,
     help="Also save the simulated counts as .h5ad, to try `gpucorrect correct` on.",
 )
 @click.option("--force", is_flag=True, help="Replace the files named by -o and --data if they exist.")
 @click.option("--cells", type=click.IntRange(300, 2_000_000), default=3000, show_default=True)
 @click.option("--batches", type=click.IntRange(2, 500), default=3, show_default=True)
 @click.option("--device", default="auto", show_default=True, help="auto, cpu, cuda or cuda:N.")
-@click.option("--rng", type=click.IntRange(0), default=0, show_default=True, help="Seed of the simulation.")
+@click.option("--rng", "--seed", type=click.IntRange(0), default=0, show_default=True, help="Seed of the simulation.")
 def demo(output: Path | None, data: Path | None, force: bool, cells: int, batches: int, device: str, rng: int) -> None:
     """Simulate batches, correct them with Canek, and show before and after."""
     output = output or _free_name()

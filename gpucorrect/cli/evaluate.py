@@ -6,43 +6,40 @@ from typing import Any
 
 import click
 
+from gpucorrect.cli.options import PATH, given
 from gpucorrect.cli.session import logger
 from gpucorrect.errors import InputError
 from gpucorrect.io import check_destinations
 
 
 @click.command()
-@click.argument("path", metavar="FILE", type=click.Path(exists=True, path_type=Path))
-@click.option("-o", "--output", type=click.Path(path_type=Path), help="Write a self-contained HTML report here.")
+@click.argument("path", metavar="FILE", type=PATH)
+@click.option("-o", "--output", type=PATH, help="Write a self-contained HTML report here.")
 @click.option(
     "--batch-key",
     multiple=True,
-    help="Column of obs with the batches; repeat to combine columns.  [default: as in the correction]",
+    help="Column of obs with the batches; repeat to combine columns. Default: as in the correction.",
 )
 @click.option("--label-key", help="Column of obs with cell types. Cells may lack one.")
-@click.option(
-    "--within", multiple=True, help="Column of obs whose levels need not mix.  [default: as in the correction]"
-)
+@click.option("--within", multiple=True, help="Column of obs whose levels need not mix. Default: as in the correction.")
 @click.option(
     "--embedding",
     "embeddings",
     multiple=True,
-    help="Entry of obsm to score; repeat for more.  [default: all corrected ones]",
+    help="Entry of obsm to score; repeat for more. Default: all corrected ones.",
 )
-@click.option("--before", help="Entry of obsm that is uncorrected.  [default: recovered from the correction]")
+@click.option("--before", help="Entry of obsm that is uncorrected. Default: recovered from the correction.")
 @click.option("--n-dims", type=click.IntRange(1), help="Score only the first dimensions of each embedding.")
 @click.option(
-    "--n-scored", type=click.IntRange(1), help="Random cells that are scored against all cells.  [default: 3000]"
+    "--n-scored", type=click.IntRange(1), help="Random cells that are scored against all cells. Default: 3000."
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the scores as JSON, and nothing else.")
 @click.option("--device", default="auto", show_default=True, help="auto, cpu, cuda or cuda:N.")
-@click.option("--rng", type=click.IntRange(0), default=0, show_default=True, help="Seed of the samples.")
+@click.option("--rng", "--seed", type=click.IntRange(0), default=0, show_default=True, help="Seed of the samples.")
 def evaluate(
     path: Path,
     output: Path | None,
-    batch_key: tuple[str, ...],
     within: tuple[str, ...],
-    embeddings: tuple[str, ...],
     n_dims: int | None,
     n_scored: int | None,
     as_json: bool,
@@ -57,12 +54,11 @@ def evaluate(
         raise InputError(f"The report is a web page, so its name must end in .html, unlike {output}.")
 
     from gpucorrect.io import read_input
-    from gpucorrect.metrics.scorer import N_SCORED
     from gpucorrect.metrics.table import Comparison
     from gpucorrect.report.findings import findings, table_text
 
-    comparison = Comparison(read_input(path, lazy=True), embeddings or None, batch_key=_keys(batch_key), **options)
-    table = comparison.table(within=_keys(within), n_dims=n_dims, n_scored=n_scored or N_SCORED)
+    comparison = Comparison(read_input(path, lazy=True), **given(options))
+    table = comparison.table(**given({"within": within, "n_dims": n_dims, "n_scored": n_scored}))
     if as_json:
         click.echo(table.to_json(orient="index", indent=2))
     else:
@@ -76,7 +72,3 @@ def evaluate(
 
         write_page(comparison, table, output, title=path.name)
         logger.info("Wrote %s", output)
-
-
-def _keys(columns: tuple[str, ...]) -> str | list[str] | None:
-    return columns[0] if len(columns) == 1 else list(columns) or None

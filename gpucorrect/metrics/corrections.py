@@ -31,7 +31,7 @@ def correction_sizes(stored: Stored, cells: Indices) -> tuple[Scores, str] | Non
         return None
     weights, vectors = moves
     if vectors.shape[1] > len(vectors):
-        vectors = np.linalg.qr(vectors.T, mode="r").T  # the same lengths, from fewer columns
+        vectors = np.transpose(np.linalg.qr(vectors.T, mode="r"))  # the same lengths, from fewer columns
     steps = np.split(cells, range(CELLS_PER_STEP, len(cells), CELLS_PER_STEP))
     return np.concatenate([np.linalg.norm(weights[step] @ vectors, axis=1) for step in steps]), space
 

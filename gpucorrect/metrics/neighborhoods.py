@@ -32,7 +32,8 @@ def sample_cells(order: Indices, size: int, groups: Indices | None = None, fewes
 def members_of(groups: Indices) -> list[Indices]:
     """The ascending positions of each code from 0 up. Negative codes belong to no group."""
     ends = np.bincount(groups + 1).cumsum()
-    return np.split(np.argsort(groups, kind="stable"), ends[:-1])[1:]
+    order: Indices = np.argsort(groups, kind="stable")
+    return np.split(order, ends[:-1])[1:]
 
 
 def find_neighbors(backend: Backend, points: Dense, cells: Indices, k: int, among: Indices | None = None) -> Neighbors:

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from gpucorrect.backends.protocol import Backend, Dense, Indices
 from gpucorrect.metrics import local
@@ -23,6 +25,9 @@ FEWEST_PER_LABEL = 20
 """Scored for `purity`, however rare the label."""
 SMALLEST_LABEL = 10
 
+Row = dict[str, Any]
+"""Scores by name. All are numbers but `purities`, which has one for each label that is large enough."""
+
 
 def f1(mixing: float, purity: float) -> float:
     """The harmonic mean of a batch score and a cell-type score, each clipped to 0 (worst) to 1 (best)."""
@@ -35,8 +40,11 @@ def mean_of(parts: Sequence[np.ndarray]) -> float:
 
 
 def kbet_cells(sizes: Indices) -> int:
-    """The default neighbourhood, the cell included: a quarter of the mean batch as in kBET itself, within bounds."""
-    return int(np.clip(sizes.sum() // (4 * np.count_nonzero(sizes)), FEWEST_KBET_CELLS, MOST_KBET_CELLS))
+    """The default neighbourhood, the cell included: what kBET itself takes for two batches, within bounds.
+
+    Its rule, a quarter of the mean batch, leaves the test without power where batches are many and small.
+    """
+    return int(np.clip(sizes.sum() // 8, FEWEST_KBET_CELLS, MOST_KBET_CELLS))
 
 
 @dataclass(frozen=True)
@@ -81,8 +89,9 @@ class Scorer:
         return [near for _, near in neighbors_within(self.backend, self.points, self.sample(), batches, k_for)]
 
     def silhouettes(self, *labelings: Indices) -> list[float]:
-        """The cells that are scored are those with a code in the first labeling."""
-        widths = silhouette_widths(self.backend, self.points, self.sample(labelings[0]), list(labelings))
+        """Scores cells with a code in the first labeling; on large data fewer, as widths vary little but cost most."""
+        size = -(-self.n_scored // 3) if len(self.points) > 10 * self.n_scored else self.n_scored
+        widths = silhouette_widths(self.backend, self.points, self.sample(labelings[0], size=size), list(labelings))
         return [float(part.mean()) for part in widths]
 
     def kmeans_ari(self, labels: Indices, *others: Indices, n_runs: int = KMEANS_RUNS) -> list[float]:
@@ -93,9 +102,9 @@ class Scorer:
         runs = [kmeans(points, k, rng) for rng in np.random.default_rng(self.seed).spawn(n_runs)]
         return [float(np.mean([adjusted_rand(codes[cells], run) for run in runs])) for codes in (labels, *others)]
 
-    def table_row(self, batches: Indices, labels: Indices | None, groups: Indices) -> dict[str, float]:
+    def table_row(self, batches: Indices, labels: Indices | None, groups: Indices) -> Row:
         """Every metric that the labels allow. Batches are expected to mix only within `groups`."""
-        row: dict[str, float] = {}
+        row: Row = {}
         near = None
         if batches.any():
             near = self.neighbors(self.sample(), 3 * PERPLEXITY - 1, batches)
@@ -108,8 +117,8 @@ class Scorer:
             (row["batch_silhouette"],) = self.silhouettes(batches)
         return row
 
-    def _batch_scores(self, near: Neighbors, batches: Indices, groups: Indices) -> dict[str, float]:
-        everywhere = [(np.bincount(batches), near)]
+    def _batch_scores(self, near: Neighbors, batches: Indices, groups: Indices) -> Row:
+        everywhere: list[tuple[Indices, Neighbors]] = [(np.bincount(batches), near)]
         row = {"kbet": acceptance(everywhere, batches), "ilisi": median_lisi(near, batches)}
         shared = everywhere
         if groups.any():
@@ -119,12 +128,13 @@ class Scorer:
         found, expected = np.sum(shares, axis=0) if shares else (np.nan, np.nan)
         return row | {"mixing": float(found / expected)}
 
-    def _label_scores(self, near: Neighbors | None, labels: Indices, batches: Indices) -> dict[str, float]:
+    def _label_scores(self, near: Neighbors | None, labels: Indices, batches: Indices) -> Row:
         if near is None:
             near = self.neighbors(self.sample(labels), 3 * PERPLEXITY - 1, labels)
         rare = np.setdiff1d(self.sample(labels, fewest=FEWEST_PER_LABEL), near.cells)
         parts = [near, self.neighbors(rare, SHARE_NEIGHBORS, labels)] if len(rare) else [near]
-        row = {"purity": _purity(parts, labels), "clisi": median_lisi(near, labels)}
+        purities = _purities(parts, labels)
+        row: Row = {"purities": purities, "purity": purities.mean(), "clisi": median_lisi(near, labels)}
         labelings = {"label": labels, "batch": batches} if batches.any() else {"label": labels}
         for metric, values in (("silhouette", self.silhouettes), ("ari", self.kmeans_ari)):
             row |= {f"{name}_{metric}": x for name, x in zip(labelings, values(*labelings.values()), strict=True)}
@@ -148,8 +158,7 @@ def median_lisi(near: Neighbors, codes: Indices, perplexity: float = PERPLEXITY)
     return float(np.median(local.inverse_simpson(near, codes, min(perplexity, (near.rows.shape[1] + 1) / 3))))
 
 
-def _purity(parts: list[Neighbors], labels: Indices) -> float:
-    """Each label counts once, so that losing a rare one shows."""
+def _purities(parts: list[Neighbors], labels: Indices) -> pd.Series:
     sizes = np.bincount(labels[labels >= 0])
     own = np.concatenate([labels[near.cells] for near in parts])
     same = np.concatenate(
@@ -157,10 +166,10 @@ def _purity(parts: list[Neighbors], labels: Indices) -> float:
     )
     counted = np.flatnonzero(sizes >= SMALLEST_LABEL)
     possible = np.bincount(own)[counted] * np.minimum(sizes[counted] - 1, SHARE_NEIGHBORS)
-    return float((np.bincount(own, same)[counted] / possible).mean()) if len(counted) else np.nan
+    return pd.Series(np.bincount(own, same)[counted] / possible, index=counted)
 
 
-def _f1_scores(row: dict[str, float], n_batches: int, n_labels: int) -> dict[str, float]:
+def _f1_scores(row: Row, n_batches: int, n_labels: int) -> Row:
     return {
         "f1_lisi": f1((row["ilisi"] - 1) / (n_batches - 1), (n_labels - row["clisi"]) / (n_labels - 1)),
         "f1_silhouette": f1((1 - row["batch_silhouette"]) / 2, (1 + row["label_silhouette"]) / 2),

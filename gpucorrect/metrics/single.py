@@ -42,8 +42,8 @@ def kbet(
     label_key
         If given, cells are tested within their label, so that batches may differ in composition.
     n_neighbors
-        Cells in a neighbourhood, its centre included; several sizes give the mean rate. By default a quarter of the
-        mean batch, but 10 to 90.
+        Cells in a neighbourhood, its centre included; several sizes give the mean rate. By default an eighth of the
+        cells, but 10 to 90.
     alpha
         Level of the chi-squared test.
     n_scored, device, rng

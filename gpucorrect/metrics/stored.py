@@ -37,6 +37,8 @@ class Labels(NamedTuple):
     codes: Indices
     """-1 for a cell without a label."""
     names: list[str]
+    rest: str = "no label"
+    """What to call the cells with -1."""
 
 
 def check_cells(adata: AnnData) -> None:
@@ -51,7 +53,7 @@ def read_partial_labels(adata: AnnData, key: str, option: str = "label_key") -> 
     codes, names = read_column(adata, key, option, allow_missing=True)
     if not names:
         raise InputError(f"obs[{key!r}] has no label for any cell.")
-    if len(names) > max(min(MOST_LABELS, np.count_nonzero(codes >= 0) // 2), 2):
+    if len(names) > max(min(MOST_LABELS, int((codes >= 0).sum()) // 2), 2):
         raise InputError(
             f"obs[{key!r}] has {len(names):,} different values, so it looks like barcodes or a measurement, not "
             f"labels. There can be at most {MOST_LABELS:,} labels, of 2 or more cells on average."

@@ -88,7 +88,8 @@ def compare(
     Returns
     -------
     A row for "uncorrected" and for each embedding, and a column for each metric that the labels allow.
-    `gpucorrect.metrics.METRICS` explains the columns, and `attrs["uncorrected"]` names the first row's source.
+    `gpucorrect.metrics.METRICS` explains the columns. `attrs["uncorrected"]` names the first row's source, and
+    `attrs["purity"][row][label]` is the purity of each label.
     """
     comparison = Comparison(
         adata, embeddings, batch_key=batch_key, label_key=label_key, before=before, device=device, rng=rng
@@ -146,6 +147,11 @@ class Comparison:
         index = pd.Index([UNCORRECTED, *self.names], name="embedding")
         table = pd.DataFrame(rows, index=index, columns=[metric for metric in METRICS if metric in rows[0]])
         table.attrs = {UNCORRECTED: self.uncorrected[1], "n_scored": min(n_scored, len(batches)), "n_dims": n_dims}
+        if self.labels is not None and labels is not None:
+            table.attrs["purity"] = {
+                name: row["purities"].rename(self.labels.names.__getitem__).to_dict()
+                for name, row in zip(index, rows, strict=True)
+            }
         return table
 
 

@@ -7,9 +7,10 @@ from gpucorrect.api.options import check_choice, check_count
 from gpucorrect.backends.protocol import Indices
 from gpucorrect.metrics.local import Scores
 from gpucorrect.metrics.neighborhoods import members_of, sample_cells
+from gpucorrect.metrics.stored import Labels
 from gpucorrect.metrics.table import Comparison
 from gpucorrect.pl.layout import Layout, flatten
-from gpucorrect.pl.style import CALM, FAINT, PLAIN, draw_cells, draw_legend, palette, short
+from gpucorrect.pl.style import CALM, FAINT, MOST_IN_LEGEND, PLAIN, draw_cells, draw_legend, palette, short
 
 N_DRAWN, MOST_DRAWN = 20_000, 200_000
 FEWEST_PER_GROUP = 30
@@ -24,13 +25,19 @@ class Pictures:
         check_choice("layout", layout, ("neighbors", "pca"))
         check_count("n_cells", n_cells, MOST_DRAWN)
         self.comparison, self.layout = comparison, layout
-        self.colorings = [comparison.batches] + ([] if comparison.labels is None else [comparison.labels])
-        order = np.random.default_rng(comparison.seed).permutation(len(comparison.batches.codes))
-        drawn = np.zeros(len(order), bool)
-        for coloring in self.colorings:
-            fewest = min(FEWEST_PER_GROUP, -(-n_cells // len(coloring.names)))
-            drawn[sample_cells(order, n_cells, coloring.codes, fewest)] = True
-        self.cells = order[drawn[order]]
+        batches, labels, rng = comparison.batches, comparison.labels, np.random.default_rng(comparison.seed)
+        self.order = preferred = rng.permutation(len(batches.codes))
+        colored = batches
+        if len(batches.names) > MOST_IN_LEGEND and len(self.order) > n_cells:
+            # Spread over all batches, the sample would hold too few cells of each to show any batch effect.
+            colored = _some_of(batches, np.sort(rng.permutation(len(batches.names))[:MOST_IN_LEGEND]))
+            preferred = self.order[np.argsort(colored.codes[self.order] < 0, kind="stable")]
+        self.colorings = [colored] + ([] if labels is None else [labels])
+        drawn = np.zeros(len(self.order), bool)
+        for groups in [batches, *self.colorings[1:]]:
+            fewest = min(FEWEST_PER_GROUP, -(-n_cells // len(groups.names)))
+            drawn[sample_cells(preferred, n_cells, groups.codes, fewest)] = True
+        self.cells = self.order[drawn[self.order]]
         self._places: dict[str | None, Scores] = {}
 
     def places(self, *names: str | None) -> list[Scores]:
@@ -40,6 +47,13 @@ class Pictures:
             samples = [backend.take(self.comparison.points(name), self.cells) for name in new]
             self._places.update(zip(new, flatten(backend, samples, self.layout, self.comparison.seed), strict=True))
         return [self._places[name] for name in names]
+
+
+def _some_of(batches: Labels, chosen: Indices) -> Labels:
+    codes = np.full(len(batches.names), -1)
+    codes[chosen] = np.arange(len(chosen))
+    names = [batches.names[code] for code in chosen]
+    return Labels(batches.title, codes[batches.codes], names, f"the other {len(codes) - len(chosen):,}")
 
 
 def draw_before_after(figure: Figure, pictures: Pictures, names: list[str]) -> None:

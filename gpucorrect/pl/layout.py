@@ -12,7 +12,7 @@ from gpucorrect.metrics.local import Scores
 Layout = Literal["neighbors", "pca"]
 
 N_NEIGHBORS = 15
-START_SPREAD = 4
+START_REACH = 10
 EPOCHS = 800
 REPULSIONS = 5
 FEWEST_FOR_NEIGHBORS = 50
@@ -24,7 +24,9 @@ def flatten(backend: Backend, embeddings: list[Dense], layout: Layout, seed: int
     for points in embeddings:
         places = _main_axes(backend.to_host(points))
         if layout == "neighbors" and points.shape[1] > 2 and len(places) >= FEWEST_FOR_NEIGHBORS and places.any():
-            places = np.ascontiguousarray(places * (START_SPREAD / places[:, 0].std()), np.float32)
+            # Far outliers start near the rest, or they would leave most of the picture empty.
+            scale = 2 * np.maximum(places.std(axis=0), 1e-3 * places[:, 0].std())
+            places = np.ascontiguousarray(START_REACH * np.tanh(places / scale), np.float32)
             graphs.append((places, backend.to_host(backend.neighbors(points, None, N_NEIGHBORS)[0])))
         pictures.append(places)
     for_tiles(lambda i, _: _relax(*graphs[i], np.uint64(seed)), len(graphs), 1)
@@ -41,7 +43,7 @@ def _main_axes(points: Scores) -> Scores:
 
 @kernel(fastmath=True)
 def _relax(places: Any, neighbors: Any, state: Any) -> None:
-    """UMAP's stochastic descent with a Cauchy kernel: a cell is drawn to a neighbour and pushed from random cells."""
+    """UMAP's stochastic descent on 1 / (1 + d^3): a cell is drawn to a neighbour and pushed from random cells."""
     n, k = neighbors.shape
     one, limit = np.float32(1), np.float32(2)
     for epoch in range(EPOCHS):
@@ -56,13 +58,14 @@ def _relax(places: Any, neighbors: Any, state: Any) -> None:
                     j = fraction * uint64(n) >> uint64(32)
                     dx, dy = x - places[j, 0], y - places[j, 1]
                     square = dx * dx + dy * dy
-                    push = one / ((square + np.float32(1e-3)) * (square + one))
+                    push = one / ((square + np.float32(1e-3)) * (square * np.sqrt(square) + one))
                     move_x += min(max(push * dx, -limit), limit)
                     move_y += min(max(push * dy, -limit), limit)
                 else:  # the squared fraction favours nearer neighbours
                     j = uint64(neighbors[i, (fraction * fraction >> uint64(32)) * uint64(k) >> uint64(32)])
                     dx, dy = x - places[j, 0], y - places[j, 1]
-                    pull = rate / (dx * dx + dy * dy + one)
+                    gap = np.sqrt(dx * dx + dy * dy)
+                    pull = rate * gap / (gap * gap * gap + one)
                     x, y = x - pull * dx, y - pull * dy
                     places[j, 0] += pull * dx
                     places[j, 1] += pull * dy

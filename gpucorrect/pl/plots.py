@@ -103,7 +103,7 @@ def merges(
     batches
         Draw only the merges of these batches.
     label_key
-        A column of `obs`, to name clusters by their commonest label.
+        A column of `obs`, to name distrusted clusters by their commonest label.
     max_panels
         Of more merges than this, the ambiguous ones and those with most distrusted clusters are drawn.
     """

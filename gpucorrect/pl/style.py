@@ -44,7 +44,7 @@ def draw_legend(axes: Axes, labels: Labels) -> None:
     if more := len(labels.names) - len(shown):
         entries.append((f"and {more:,} more", "none"))
     if sizes[0]:
-        entries.append(("no label", FAINT))
+        entries.append((labels.rest, FAINT))
     legend = axes.legend(
         [Line2D([], [], marker="o", linestyle="", color=color, markersize=5) for _, color in entries],
         ["name"] * len(entries),  # set below, as a legend drops names that start with an underscore
@@ -62,7 +62,7 @@ def draw_legend(axes: Axes, labels: Labels) -> None:
 def draw_cells(axes: Axes, places: Scores, **colors: Any) -> Any:
     bare(axes)
     size = np.clip(12_000 / len(places), 1.2, 24)
-    return axes.scatter(*places.T, s=size, linewidths=0, rasterized=True, **colors)
+    return axes.scatter(places[:, 0], places[:, 1], s=size, linewidths=0, rasterized=True, **colors)
 
 
 def bare(axes: Axes) -> None:

@@ -62,15 +62,14 @@ def _draw_tree(axes: Axes, clusters: pd.DataFrame) -> None:
     areas = (220 + 480 * (clusters["cells"] / clusters["cells"].max()).to_numpy()) * crowding
     distrusted, fill = clusters["distrusted"].to_numpy(), TRUST_COLORS(clusters["trust"].to_numpy(float))
     for chosen, shape, edge in ((~distrusted, "o", CALM), (distrusted, "s", ALERT)):
-        axes.scatter(*places[chosen].T, s=areas[chosen], c=fill[chosen], marker=shape, edgecolors=edge, zorder=2)
+        x, y = places[chosen].T
+        axes.scatter(x, y, s=areas[chosen], c=fill[chosen], marker=shape, edgecolors=edge, zorder=2)
     font = {"fontsize": max(7.5 * crowding**0.5, 4.5), "ha": "center", "in_layout": False, **PLAIN}
     for (x, y), area, cluster in zip(places, areas, clusters.to_dict("records"), strict=True):
         axes.text(x, y, _rounded(cluster["pairs"]), va="center_baseline", color=INK, **font)
-        if cluster["label"] and (cluster["distrusted"] or crowding == 1):
-            color, below = ALERT if cluster["distrusted"] else INK, (0, -(area**0.5) / 2 - 2)
-            axes.annotate(
-                short(cluster["label"], 16), (x, y), below, textcoords="offset points", va="top", color=color, **font
-            )
+        if cluster["label"] and cluster["distrusted"]:
+            name, below = short(cluster["label"], 16), (0, -(area**0.5) / 2 - 2)
+            axes.annotate(name, (x, y), below, textcoords="offset points", va="top", color=ALERT, **font)
     axes.set(xlim=(-1.3, 1.3), ylim=(-1.35, 1.25))
 
 

@@ -8,10 +8,14 @@ import pandas as pd
 
 from gpucorrect.api.options import listed
 from gpucorrect.metrics.corrections import merge_tables
+from gpucorrect.metrics.stored import UNCORRECTED
 from gpucorrect.metrics.table import METRICS, Comparison
 
 WELL_MIXED, PARTLY_MIXED = 0.8, 0.4
-PURITY_LOSS = 0.03
+EVENLY_MIXED = 0.25
+MANY_BATCHES = 5
+"""From here on, cells can have mostly other batches as neighbours while whole groups of batches lie apart."""
+MEAN_PURITY_LOSS, LABEL_PURITY_LOSS = 0.03, 0.2
 FEW_KEPT = 0.6
 
 
@@ -48,17 +52,20 @@ def findings(comparison: Comparison, table: pd.DataFrame) -> list[Finding]:
         prefix = f"In {listed([f'X_{stored.key}'])}, " if len(comparison.names) > 1 else ""
         for finding in _merge_findings(*merge_tables(stored, comparison.labels)):
             found.append(finding._replace(headline=prefix + finding.headline))
-    found += _score_findings(table, comparison.labels is not None)
+    found += _score_findings(table, comparison.labels is not None, len(comparison.batches.names))
     return sorted(found, key=lambda finding: ("warning", "good", "note").index(finding.tone))
+
+
+def _so_many_are(n: int, total: int, noun: str) -> str:
+    return f"{n:,} of {counted(total, noun)} {'is' if n == 1 else 'are'}"
 
 
 def _merge_findings(merges: pd.DataFrame, clusters: pd.DataFrame) -> Iterator[Finding]:
     ambiguous = merges["name"][merges["ambiguous"]]
     if len(ambiguous):
-        verb = "is" if len(ambiguous) == 1 else "are"
         yield Finding(
             "warning",
-            f"{len(ambiguous):,} of {counted(len(merges), 'merge')} {verb} ambiguous.",
+            f"{_so_many_are(len(ambiguous), len(merges), 'merge')} ambiguous.",
             f"For {listed(ambiguous)}, the data cannot tell a batch effect from different cell types. If such a batch "
             "holds other cell types than the rest, it should lie apart from them; if it holds the same, it should "
             "mix. Check marker genes before you rely on either. A batch that shares cell types with both sides "
@@ -74,43 +81,56 @@ def _merge_findings(merges: pd.DataFrame, clusters: pd.DataFrame) -> Iterator[Fi
         labels = distrusted["label"][distrusted["label"] != ""].value_counts().index
         yield Finding(
             "note",
-            f"{len(distrusted):,} of {counted(len(clusters), 'cluster')} got mainly the batch-wide correction.",
-            "Their pairs were missing or disagreed with the rest of their batch, so they were distrusted. That is "
-            "expected for a cell type that earlier batches lack, and keeps it from being merged with another."
-            + (f" They are mostly {listed(labels)}." if len(labels) else ""),
+            f"{_so_many_are(len(distrusted), len(clusters), 'cluster')} distrusted.",
+            "Where a cluster's pairs are missing or disagree with the rest of its batch, it gets mainly the "
+            "batch-wide correction. That is expected for a cell type that earlier batches lack, and keeps it from "
+            "being merged with another." + (f" The commonest labels there: {listed(labels)}." if len(labels) else ""),
         )
 
 
-def _score_findings(table: pd.DataFrame, labelled: bool) -> Iterator[Finding]:
+def _score_findings(table: pd.DataFrame, labelled: bool, n_batches: int) -> Iterator[Finding]:
     before = table.iloc[0].dropna()
     if len(table) == 1:
         yield Finding("note", "There is no corrected embedding.", "The scores describe the data as it is.")
     for name, scores in table.iloc[1:].iterrows():
         after, shown = scores.dropna(), listed([name])
         if "mixing" in after:
-            yield _mixing(shown, before["mixing"], after["mixing"], labelled)
+            yield _mixing(shown, before, after, labelled, n_batches)
         if "purity" in after:
-            yield _purity(shown, before["purity"], after["purity"])
+            yield _purity(shown, *(pd.Series(table.attrs["purity"][row]) for row in (UNCORRECTED, name)))
         elif "kept" in after:
             yield _kept(shown, after["kept"])
 
 
-def _mixing(name: str, before: float, after: float, labelled: bool) -> Finding:
-    scope = "Within a label, cells have" if labelled else "Cells have"
-    detail = f"{scope} {after:.0%} as many neighbours from other batches as chance would give; before, {before:.0%}."
-    if after >= WELL_MIXED:
-        return Finding("good", f"Batches mix well in {name}.", detail)
-    headline = f"Batches {'mix only in part' if after >= PARTLY_MIXED else 'stay largely apart'} in {name}."
-    cause = "by condition or donor" if labelled else "in their cell types"
-    detail += f" What remains is batch effect, unless the batches really differ {cause}."
-    return Finding("note" if after >= PARTLY_MIXED else "warning", headline, detail)
+def _mixing(name: str, before: pd.Series, after: pd.Series, labelled: bool, n_batches: int) -> Finding:
+    mixing, even = min(after["mixing"], 1), after.get("kbet_within", after["kbet"])
+    detail = (
+        f"{'Within a label, cells' if labelled else 'Cells'} have {mixing:.0%} as many neighbours from other batches "
+        f"as chance would give; before, {min(before['mixing'], 1):.0%}."
+    )
+    causes = f"really differ {'by condition or donor' if labelled else 'in their cell types'}"
+    if mixing < WELL_MIXED:
+        headline = f"Batches {'mix only in part' if mixing >= PARTLY_MIXED else 'stay largely apart'} in {name}."
+        detail += f" What remains is batch effect, unless the batches {causes}."
+        return Finding("note" if mixing >= PARTLY_MIXED else "warning", headline, detail)
+    if n_batches >= MANY_BATCHES and even < EVENLY_MIXED:
+        detail += (
+            f" But only {even:.0%} of neighbourhoods hold all batches in proportion (kBET), so groups of batches, such "
+            f"as technologies, may still lie apart, or the batches {causes}."
+        )
+        return Finding("note", f"Batches mix, but not evenly, in {name}.", detail)
+    return Finding("good", f"Batches mix well in {name}.", detail)
 
 
-def _purity(name: str, before: float, after: float) -> Finding:
-    detail = f"For the average label, {after:.0%} of a cell's neighbours share its label; before, {before:.0%}."
-    if after < before - PURITY_LOSS:
-        return Finding("warning", f"Labels are less distinct in {name}.", f"{detail} Cell types may have been merged.")
-    return Finding("good", f"Labels stay as distinct in {name}.", detail)
+def _purity(name: str, before: pd.Series, after: pd.Series) -> Finding:
+    """From each label's purity."""
+    detail = f"For the average label, {after.mean():.0%} of a cell's neighbours share its label; before, {before.mean():.0%}."
+    losses = (before - after).sort_values(ascending=False)
+    if len(blurred := losses.index[losses > LABEL_PURITY_LOSS]):
+        detail += f" It fell most for {listed(blurred)}, which may now overlap other cell types."
+    elif losses.mean() <= MEAN_PURITY_LOSS:
+        return Finding("good", f"Labels stay as distinct in {name}.", detail)
+    return Finding("warning", f"Some labels are less distinct in {name}.", detail)
 
 
 def _kept(name: str, kept: float) -> Finding:

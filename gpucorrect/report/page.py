@@ -21,7 +21,7 @@ from gpucorrect.io import atomic_path, check_destinations
 from gpucorrect.metrics.corrections import correction_sizes, gene_changes, merge_tables, most_doubtful
 from gpucorrect.metrics.stored import Stored
 from gpucorrect.metrics.table import METRICS, Comparison
-from gpucorrect.pl.cells import Pictures, draw_before_after, draw_correction_size
+from gpucorrect.pl.cells import N_DRAWN, Pictures, draw_before_after, draw_correction_size
 from gpucorrect.pl.trees import MOST_PANELS, draw_merges
 from gpucorrect.report.findings import counted, findings, score_text
 
@@ -77,7 +77,7 @@ def write_page(comparison: Comparison, table: pd.DataFrame, path: str | Path, ti
         before_after=_image(draw_before_after, pictures, pictured),
         n_pictured=len(pictured),
         n_drawn=len(pictures.cells),
-        n_scored=table.attrs["n_scored"],
+        some_batches=pictures.colorings[0] is not comparison.batches,
         table=table,
         scores=list(_score_rows(table)),
         corrections=[_correction(stored, pictures) for stored in comparison.corrections],
@@ -100,7 +100,7 @@ def _correction(stored: Stored, pictures: Pictures) -> dict[str, Any]:
     part["params"] = {name: stored.param(name) for name in stored.info["params"]}
     if sizes := correction_sizes(stored, pictures.cells):
         part["sizes"] = _image(draw_correction_size, pictures, f"X_{stored.key}", *sizes)
-    if (changes := gene_changes(stored, pictures.cells)) is not None and changes.any():
+    if (changes := gene_changes(stored, pictures.order[:N_DRAWN])) is not None and changes.any():
         part["genes"] = list(changes[changes > 0].nlargest(N_GENES_LISTED).items())
     if len(stored.info.get("merges", ())):
         merges, clusters = merge_tables(stored, pictures.comparison.labels)

@@ -1,5 +1,8 @@
 """Each metric beside an outside implementation."""
 
+import sys
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -25,7 +28,11 @@ def row(adata):
 
 @pytest.fixture(scope="module")
 def scib():
-    return pytest.importorskip("scib_metrics")
+    """Without the approximate searches, which are not used here and take a minute to compile on import."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("pynndescent", "umap.umap_"):
+            patch.setitem(sys.modules, name, Mock())
+        return pytest.importorskip("scib_metrics")
 
 
 def graph(scib, points, k):
@@ -38,10 +45,10 @@ def others(points, k):
 
 
 def test_kbet_matches_scib_metrics(scib, adata, row):
-    rates = [scib.kbet(graph(scib, adata.obsm["X_pca"], k), adata.obs["batch"].to_numpy())[0] for k in (20, 50)]
+    rates = [scib.kbet(graph(scib, adata.obsm["X_pca"], k), adata.obs["batch"].to_numpy())[0] for k in (20, 75)]
     assert 0.1 < rates[1] < 0.9
     assert metrics.kbet(adata, "X_pca", n_neighbors=20) == pytest.approx(rates[0], abs=0.002)
-    assert metrics.kbet(adata, "X_pca", n_neighbors=[20, 50]) == pytest.approx(np.mean(rates), abs=0.002)
+    assert metrics.kbet(adata, "X_pca", n_neighbors=[20, 75]) == pytest.approx(np.mean(rates), abs=0.002)
     assert row["kbet"] == metrics.kbet(adata, "X_pca") == pytest.approx(rates[1], abs=0.002)
 
 

@@ -1,0 +1,105 @@
+import base64
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+
+import gpucorrect
+from gpucorrect import metrics
+from gpucorrect.errors import InputError
+from gpucorrect.metrics.table import Comparison
+from gpucorrect.report import write_report
+from gpucorrect.report.findings import findings, score_text
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.attributes, self.text = set(), [], ""
+        self.feed(path.read_text(encoding="utf-8"))
+        images = [value.removeprefix("data:image/svg+xml;base64,") for name, value in self.attributes if name == "src"]
+        self.images = [ElementTree.fromstring(base64.b64decode(image, validate=True)) for image in images]
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+        self.attributes += attrs
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def said(adata, **options):
+    comparison = Comparison(adata, **options)
+    return findings(comparison, comparison.table())
+
+
+@pytest.mark.parametrize("label_key", [None, "cell_type"])
+def test_the_page_is_self_contained_and_holds_the_table(corrected, tmp_path, label_key):
+    table = write_report(corrected, tmp_path / "report.html", label_key=label_key)
+    page = Page(tmp_path / "report.html")
+    pd.testing.assert_frame_equal(table, metrics.compare(corrected, label_key=label_key))
+    assert all(score_text(value) in page.text for value in table.to_numpy().ravel())
+    assert ("Purity" in page.text) == (label_key is not None)
+    assert len(page.images) == 3
+    assert not page.tags & {"script", "link", "a"}
+    changes = corrected.obsm["canek_weights"] @ corrected.varm["canek_vectors"].T
+    sizes = np.sqrt((changes**2).mean(axis=0))
+    assert f"{corrected.var_names[sizes.argmax()]} {sizes.max():.2f}" in page.text
+    assert [path.name for path in tmp_path.iterdir()] == ["report.html"]
+
+
+def test_names_stay_text(made_up, tmp_path):
+    names = ["<script>a()</script>", '"><b onclick=a()>', "{{ 7*7 }} &amp;", "样本 $\\x$", "bell\x07"]
+    source = made_up(names, doubtful=[1, 2], labels=["<u>", "_under", "</svg>"])
+    genes = pd.DataFrame(index=["<i>gene</i>"])
+    adata = ad.AnnData(obs=source.obs, var=genes, obsm=source.obsm, uns=source.uns)
+    adata.varm["canek_vectors"] = np.ones((1, 12), np.float32)
+    adata.obs["<em>"], adata.obsm["X_<q>"] = adata.obs["type"], adata.obsm["X_canek"]
+    write_report(adata, tmp_path / "report.html", label_key="<em>")
+    page = Page(tmp_path / "report.html")
+    assert not page.tags & {"script", "b", "u", "i", "em", "q"}
+    assert all(name in page.text for name in [*names, "<i>gene</i>", "<em>", "X_<q>"])
+    drawn = {text.text for text in page.images[0].iterfind(".//{*}text")}
+    assert {*names[:4], "<u>", "_under", "</svg>"} <= drawn
+
+
+def test_data_that_was_never_corrected_gets_a_page(tmp_path):
+    write_report(gpucorrect.datasets.simulate(100, n_genes=60), tmp_path / "report.html")
+    assert "There is no corrected embedding." in Page(tmp_path / "report.html").text
+
+
+def test_the_page_never_replaces_the_open_file(made_up, tmp_path):
+    made_up(["a", "b"]).write_h5ad(path := tmp_path / "in.h5ad")
+    adata = ad.read_h5ad(path, backed="r")
+    with pytest.raises(InputError, match="would change the input"):
+        write_report(adata, path)
+    adata.file.close()
+
+
+def test_ambiguous_merges_come_first_and_are_named(made_up):
+    first, *rest = said(made_up(["a", "b", "c", "d"], doubtful=[2]), label_key="type")
+    assert (first.tone, first.headline) == ("warning", "1 of 3 merges is ambiguous.")
+    assert first.detail.startswith("For 'c', the data cannot tell")
+    assert [finding.tone for finding in rest] == ["good", "good", "note"]
+    assert "1 of 9 clusters is distrusted" in rest[-1].headline
+    assert "'t2'" in rest[-1].detail
+    assert {finding.tone for finding in said(made_up(["a", "b", "c"], 30))} == {"good"}
+
+
+def test_merged_cell_types_are_named(made_up):
+    adata = made_up(["a", "b"], 30)
+    adata.obsm["X_pca"] = adata.obsm["X_canek"].copy()
+    adata.obsm["X_canek"][adata.obs["type"] == "t2"] += [0, 10, -10, 0]
+    first = said(adata, label_key="type", before="X_pca")[0]
+    assert first.tone == "warning"
+    assert [name in first.detail for name in ("'t0'", "'t1'", "'t2'")] == [False, True, True]
+
+
+@pytest.mark.parametrize(("n_batches", "headline"), [(2, "stay largely apart"), (12, "mix, but not evenly")])
+def test_two_groups_of_batches_that_lie_apart_are_not_called_mixed(made_up, n_batches, headline):
+    adata = made_up([f"b{number}" for number in range(n_batches)], 40)
+    adata.obsm["X_canek"][:, 3] += 5 * (adata.obs["batch"].cat.codes % 2)
+    assert any(headline in finding.headline for finding in said(adata, label_key="type"))
