@@ -46,7 +46,8 @@ class Adam:
         self._squares = [torch.zeros_like(tensor) for tensor in parameters]
         self._counts = [tensor.new_zeros(()) for tensor in parameters]
 
-    def step(self, loss: Tensor, rate: float | Tensor) -> None:
+    def step(self, loss: Tensor, rate: float, skip: Tensor | None = None) -> None:
+        """Where `skip` is 1, which only the device need know, nothing changes."""
         gradients = [gradient.contiguous() for gradient in torch.autograd.grad(loss, self._parameters)]
         adam(
             self._parameters,
@@ -56,6 +57,7 @@ class Adam:
             [],
             self._counts,
             fused=True,
+            found_inf=skip,
             amsgrad=False,
             beta1=0.9,
             beta2=0.999,

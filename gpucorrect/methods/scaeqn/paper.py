@@ -67,18 +67,18 @@ def minibatch_steps(cells: Tensor, groups: Groups, rng: np.random.Generator) -> 
 def descend(encoder: Perceptron, decoder: Perceptron, steps: Iterator[Step], settings: Settings) -> Tensor:
     """Each step's loss. The weights stay those of the first step whose loss is below the tolerance.
 
-    So that a GPU need not report each loss, reaching the tolerance sets the learning rate to zero on the device.
+    So that a GPU need not report each loss, it skips the later steps itself, and is asked only now and then.
     """
     optimizer = Adam(encoder.parameters() + decoder.parameters())
-    rate = encoder.layers[0][0].new_full((), settings.learning_rate)
+    reached = encoder.layers[0][0].new_zeros(())
     losses = []
     for cells, target in track(islice(steps, settings.max_steps), "Training scAEQN", settings.max_steps):
         with torch.enable_grad():
             loss = correlation_loss(_profiles(decoder(encoder(cells)).relu()), target)
-        rate *= loss >= settings.tolerance
-        optimizer.step(loss, rate)
+        reached = torch.where(loss >= settings.tolerance, reached, 1)
+        optimizer.step(loss, settings.learning_rate, skip=reached)
         losses.append(loss.detach())
-        if (rate.is_cpu or len(losses) % GPU_STEPS_PER_CHECK == 0) and not rate:
+        if (reached.is_cpu or len(losses) % GPU_STEPS_PER_CHECK == 0) and reached:
             break
     return torch.stack(losses)
 
