@@ -61,7 +61,8 @@ def scaeqn(
     normalize
         Whether to scale each cell to 10,000 and take log1p, on the fly. "auto" does so for counts and TPM.
     reference
-        The batch or batches whose expression stays as it is. The default is the largest.
+        The batch or batches whose expression stays as it is. By default all batches move, and each gene keeps its mean.
+        For "paper" it is QuantNorm's reference, by default the largest batch.
     within
         A column of `obs`, such as a condition. Batches are corrected only against others in the same level.
     n_latent
@@ -124,7 +125,7 @@ def scaeqn(
         params = {"flavor": flavor, **asdict(settings), "expression": expression, "rng": seed}
         info = record(backend, input_params(batch_key, layer, normalize, within) | params, values) | {
             "method": "scaeqn",
-            "reference": Groups.of(design).reference_names(),
+            "reference": Groups.of(design).reference_names(only_pinned=flavor == "anchored"),
             "loss": pd.DataFrame(trained.loss),
         }
         used = () if flavor == "paper" else ("pca", "apply")

@@ -41,6 +41,16 @@ def test_the_layer_covers_genes_outside_the_mask_and_is_the_compact_form(adata):
     assert len(loss) == 4
 
 
+@pytest.mark.parametrize("within", [None, "half"])
+def test_without_a_reference_each_gene_keeps_its_mean(adata, within):
+    adata.obs["half"] = np.arange(90) % 2
+    result = run(adata, within=within, mask_var=np.arange(70) < 55)
+    change = result.layers["scaeqn"] - logged(adata)
+    assert np.abs(change).mean(axis=1).min() > 0.05
+    assert_allclose(change[:: 2 if within else 1].mean(axis=0), 0, atol=1e-4)
+    assert result.uns["scaeqn"]["reference"] == []
+
+
 def test_lazy_and_absent_layers_give_the_dense_one(adata):
     dense, lazy, none = (run(adata, expression=mode) for mode in ("dense", "lazy", "none"))
     assert_array_equal(lazy.layers["scaeqn"].compute(), dense.layers["scaeqn"])
@@ -118,7 +128,7 @@ def test_the_callers_torch_state_plays_no_part_and_is_kept(adata, flavor):
 def test_every_option_acts(adata, flavor):
     adata.layers["other"], adata.obs["half"] = adata.X.sqrt().ceil(), np.arange(90) % 2
     usual = run(adata, flavor=flavor)
-    other = "batch0" if usual.uns["scaeqn"]["reference"] != ["batch0"] else "batch1"
+    other = adata.obs["batch"].value_counts().index[-1]
     options = {"rng": 1, "learning_rate": 0.02, "max_steps": 9, "normalize": False, "layer": "other", "within": "half"}
     for name, value in {**options, "reference": other}.items():
         result = run(adata, flavor=flavor, **{name: value})
@@ -171,7 +181,7 @@ def test_a_one_cell_reference_and_a_level_with_one_batch(adata):
 def test_stored_weights_and_vectors_stay_bounded():
     result = run(simulate(1500, 150, n_genes=80), expression="none")
     assert result.obsm["scaeqn_weights"].getnnz(axis=1).max() == 51
-    assert result.varm["scaeqn_vectors"].shape == (80, 50 + 149)
+    assert result.varm["scaeqn_vectors"].shape == (80, 50 + 150)
 
 
 def test_the_paper_flavor_keeps_the_first_weights_below_the_tolerance(adata, caplog):

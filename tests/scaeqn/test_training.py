@@ -26,7 +26,9 @@ CPU = torch.device("cpu")
 
 
 def groups_of(*sizes):
-    return Groups(np.arange(sum(sizes)), np.array(sizes), np.zeros(len(sizes), int), [["a"]] * len(sizes))
+    return Groups(
+        np.arange(sum(sizes)), np.array(sizes), np.zeros(len(sizes), int), [["a"]] * len(sizes), np.array([True])
+    )
 
 
 def normal(seed, *shape):

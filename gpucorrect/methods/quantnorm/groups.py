@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpucorrect.backends.protocol import Indices
 from gpucorrect.methods.design import Design
@@ -20,6 +21,8 @@ class Groups:
     """The group that each group is corrected towards; also the number of its level."""
     names: list[list[str]]
     """The batches in each group."""
+    pinned: NDArray[np.bool_]
+    """For each level, whether its reference was asked for or is all there is."""
 
     @classmethod
     def of(cls, design: Design) -> "Groups":
@@ -32,7 +35,9 @@ class Groups:
             references += [number] * len(others)
         rows = [_interleaved([design.batches[code].rows for code in codes]) for codes in members]
         names = [[design.batches[code].name for code in codes] for codes in members]
-        return cls(np.concatenate(rows), np.array([len(some) for some in rows]), np.array(references), names)
+        pinned = [len(level) == 1 or any(design.batches[code].named_reference for code in level) for level in levels]
+        sizes = np.array([len(some) for some in rows])
+        return cls(np.concatenate(rows), sizes, np.array(references), names, np.array(pinned))
 
     @property
     def n_levels(self) -> int:
@@ -51,8 +56,14 @@ class Groups:
         """The group of each entry of `rows`."""
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
-    def reference_names(self) -> list[str]:
-        return list(dict.fromkeys(name for names in self.names[: self.n_levels] for name in names))
+    def reference_names(self, *, only_pinned: bool = False) -> list[str]:
+        levels = np.flatnonzero(self.pinned | (not only_pinned))
+        return list(dict.fromkeys(name for level in levels for name in self.names[level]))
+
+    def centering(self) -> NDArray[np.float32]:
+        """Levels x groups: weights of the mean over a level's cells, or zeros if its reference is pinned."""
+        cells = (np.arange(self.n_levels)[:, None] == self.references) * self.sizes
+        return (cells / cells.sum(axis=1, keepdims=True) * ~self.pinned[:, None]).astype(np.float32)
 
     def sample(self, size: int) -> "Groups":
         """About `size` cells, each group in proportion."""

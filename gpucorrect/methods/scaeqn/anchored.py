@@ -69,4 +69,4 @@ def _close_share(backend: Backend, within: Dense, seed: int) -> float:
 def _profile_basis(backend: Backend, components: Components, axes: Dense) -> Dense:
     """`[scores, 1] @ basis` has the products of the cells' centred gene profiles, in far fewer columns than genes."""
     to_genes = np.column_stack([backend.to_host(components.loadings) @ axes, backend.to_host(components.mean)])
-    return np.linalg.qr(to_genes - to_genes.mean(axis=0), mode="r").T.astype(np.float32, order="C")
+    return np.linalg.qr(to_genes - to_genes.mean(axis=0)).R.T.astype(np.float32, order="C")

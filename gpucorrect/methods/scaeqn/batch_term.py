@@ -19,7 +19,7 @@ TRUSTED_SHARE_OF_SHIFT = 0.7
 
 
 def batch_shifts(scores: Tensor, memberships: Tensor, groups: Groups) -> Tensor:
-    """What moves each cell to its reference. It is exactly zero in the references."""
+    """What lays each batch on its reference. A pinned reference does not move; otherwise the level's mean does not."""
     sizes = groups.sizes.tolist()
     parts = list(zip(memberships.split(sizes), scores.split(sizes), strict=True))
     overlaps = torch.stack([_product(shares, shares) for shares, _ in parts])
@@ -30,6 +30,8 @@ def batch_shifts(scores: Tensor, memberships: Tensor, groups: Groups) -> Tensor:
     effects = _effects(overlaps, sums, sum_of_squares, references, groups.n_levels)
     cells = overlaps.sum(dim=2)
     shifts = _distrust_outliers(effects[references] - effects, 1 / (1 / cells + 1 / cells[references])).float()
+    mean_shifts = (shifts * (cells / cells.sum(dim=1, keepdim=True)).float()[..., None]).sum(dim=1)
+    shifts -= (torch.as_tensor(groups.centering(), device=scores.device) @ mean_shifts)[references, None]
     return torch.cat([shares @ shift for (shares, _), shift in zip(parts, shifts, strict=True)])
 
 

@@ -11,7 +11,7 @@ MOST_CELLS_PER_HALF = 10_000
 
 
 def gene_vectors(matrix: Matrix, scores: Dense, sample: Indices, groups: Groups) -> Dense:
-    """Each gene's slope on each score, then for each corrected batch, the offset that the scores do not explain.
+    """Each gene's slope on each score, then for each group, the offset that the scores do not explain.
 
     `sample` is the PCA's, so for the genes that drove it the slopes are its loadings.
     """
@@ -33,13 +33,14 @@ def gene_vectors(matrix: Matrix, scores: Dense, sample: Indices, groups: Groups)
 def cell_weights(backend: Backend, shifts: Dense, groups: Groups) -> Sparse:
     """To go with `gene_vectors`: a corrected cell's shift, and 1 for its batch. `shifts` follows `groups.rows`."""
     n_cells, width = shifts.shape
-    moved = groups.n_fixed + np.argsort(groups.rows[groups.n_fixed :])
+    codes, places = groups.codes(), np.argsort(groups.rows)
+    moved = places[~np.isin(codes[places], np.flatnonzero(groups.pinned))]
     values = np.ones((len(moved), width + 1), np.float32)
     values[:, :width] = backend.to_host(backend.take(shifts, moved))
     columns = np.tile(np.arange(width + 1, dtype=np.int32), (len(moved), 1))
-    columns[:, width] += (groups.codes()[moved] - groups.n_levels).astype(np.int32)
+    columns[:, width] += codes[moved].astype(np.int32)
     starts = np.cumsum(np.bincount(groups.rows[moved] + 1, minlength=n_cells + 1)) * (width + 1)
-    shape = n_cells, width + len(groups.sizes) - groups.n_levels
+    shape = n_cells, width + len(groups.sizes)
     return backend.asarray(sp.csr_matrix((values.ravel(), columns.ravel(), starts), shape))
 
 
@@ -49,10 +50,10 @@ def _weighted_rows(cells: list[Indices], weights: list[Dense], n_cells: int) -> 
 
 
 def _offsets(backend: Backend, residuals: Dense, groups: Groups) -> Dense:
-    xp, moved = backend.xp, slice(groups.n_levels, None)
-    references = groups.references[moved]
-    first, second = (half[backend.asarray(references)] - half[moved] for half in (residuals[0::2], residuals[1::2]))
+    xp, references = backend.xp, backend.asarray(groups.references)
+    first, second = (half[references] - half for half in (residuals[0::2], residuals[1::2]))
     offsets = (first + second) / 2
     signal = (first * second).sum(axis=1) / xp.maximum((offsets * offsets).sum(axis=1), 1e-20)
-    has_halves = backend.asarray(np.minimum(groups.sizes[moved], groups.sizes[references]) > 1)
-    return offsets * (xp.clip(signal, 0, 1) * has_halves)[:, None]
+    has_halves = backend.asarray(np.minimum(groups.sizes, groups.sizes[groups.references]) > 1)
+    offsets *= (xp.clip(signal, 0, 1) * has_halves)[:, None]
+    return offsets - (backend.asarray(groups.centering()) @ offsets)[references]

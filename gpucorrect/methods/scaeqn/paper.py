@@ -75,7 +75,7 @@ def descend(encoder: Perceptron, decoder: Perceptron, steps: Iterator[Step], set
     for cells, target in track(islice(steps, settings.max_steps), "Training scAEQN", settings.max_steps):
         with torch.enable_grad():
             loss = correlation_loss(_profiles(decoder(encoder(cells)).relu()), target)
-        reached = torch.where(loss >= settings.tolerance, reached, 1)
+        reached = torch.where(loss >= (settings.tolerance or 0), reached, 1)
         optimizer.step(loss, settings.learning_rate, skip=reached)
         losses.append(loss.detach())
         if (reached.is_cpu or len(losses) % GPU_STEPS_PER_CHECK == 0) and reached:

@@ -4,6 +4,7 @@ Cells come and go as principal component scores, in the order of `Groups.rows`. 
 coordinate k is the score on axis k, whose loadings lead back to real genes. Nothing here reads a value from the device.
 """
 
+from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 
@@ -84,7 +85,7 @@ def _decode(basis: Tensor, mean_profile: Tensor, latent: Tensor) -> Tensor:
 
 def _descend(
     encoder: Encoder,
-    decode: "partial[Tensor]",
+    decode: Callable[[Tensor], Tensor],
     optimizer: Adam,
     corrected: Tensor,
     groups: Groups,
