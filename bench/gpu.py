@@ -35,6 +35,7 @@ H100_SECONDS = {"312928x107": 2.0, "1000000x200": 6.0}
 LARGEST_LOSS = {"mixing": 0.03, "purity": 0.005}
 """How far a GPU's score may fall below the CPU's."""
 PYTEST = ["-q", "-rs", "-p", "no:cacheprovider"]
+GPU_TESTS = ["tests/backends", "tests/cuda/device", "tests/metrics/test_on_gpu.py"]
 # CuPy's pool carves many arrays from one allocation, which would hide an overrun from the sanitizer.
 PYTEST_WITHOUT_POOL = "import sys, cupy, pytest; cupy.cuda.set_allocator(None); sys.exit(pytest.main(sys.argv[1:]))"
 
@@ -49,7 +50,7 @@ def run_logged(name, command, options):
 
 def tests(options):
     yield run_logged("doctor", [sys.executable, "-m", "gpucorrect", "doctor", "--device", "cuda"], options)
-    yield run_logged("tests", [sys.executable, "-m", "pytest", *PYTEST, "tests/backends", "tests/cuda/device"], options)
+    yield run_logged("tests", [sys.executable, "-m", "pytest", *PYTEST, *GPU_TESTS], options)
 
 
 def sanitizer(options):

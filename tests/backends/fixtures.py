@@ -28,8 +28,10 @@ def backend(request):
 
 
 @pytest.fixture(params=CPU + CUPY + RAPIDS)
-def provider(request):
-    """For the stages that RAPIDS can take over."""
+def provider(request, monkeypatch):
+    """For the stages that RAPIDS can take over, which it then does at any size."""
+    if request.param == "rapids":
+        monkeypatch.setattr("gpucorrect.backends.cuda.backend.SMALL_SEARCH", 0)
     yield from _opened(request.param)
 
 

@@ -11,11 +11,12 @@ import cupy as cp
 
 from gpucorrect.backends.cpu import graphs
 from gpucorrect.backends.cuda import arrays, fuzzy, median, memory, neighbors, pca, products, rows
+from gpucorrect.backends.cuda.neighbors import Search
 from gpucorrect.backends.protocol import Block, Components, Dense, Indices
 from gpucorrect.progress import logger
 
-SMALL_PAIRING = 1 << 26
-"""Up to this many distances, pairing takes five launches and one wait; cuML's checks of its input alone take more."""
+SMALL_SEARCH = 1 << 26
+"""Distances. Searches of one small set in another come by the thousand, and cuML waits for the GPU in every call."""
 
 
 def _operation(function: Callable[..., Any]) -> Any:
@@ -74,6 +75,11 @@ class CudaBackend:
     def _cugraph(self) -> Any:
         return self._use_rapids and _adapter("with_cugraph", "pylibcugraph")
 
+    def _search_for(self, queries: Dense, references: Dense | None) -> Search:
+        """Both searches give the same bits."""
+        is_small = references is not None and len(queries) * len(references) <= SMALL_SEARCH
+        return self._cuml.search if not is_small and self._cuml else neighbors.search
+
     def active(self) -> AbstractContextManager[None]:
         return memory.on_gpu(self._index)
 
@@ -83,12 +89,12 @@ class CudaBackend:
 
     def neighbors(self, queries: Dense, references: Dense | None, k: int) -> tuple[Any, Dense]:
         with self.active():
-            return neighbors.neighbors((self._cuml or neighbors).search, queries, references, k)
+            return neighbors.neighbors(self._search_for(queries, references), queries, references, k)
 
     def mutual_pairs(self, queries: Dense, references: Dense, k_references: int, k_queries: int) -> Indices:
-        provider = (len(queries) * len(references) > SMALL_PAIRING and self._cuml) or neighbors
+        search = self._search_for(queries, references)
         with self.active():
-            return neighbors.mutual_pairs(provider.search, queries, references, k_references, k_queries)
+            return neighbors.mutual_pairs(search, queries, references, k_references, k_queries)
 
     def louvain(self, neighbors: Any, resolution: float, seed: int, shared: bool = False) -> Indices:
         with self.active():

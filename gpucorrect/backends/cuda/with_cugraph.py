@@ -17,6 +17,9 @@ from gpucorrect.backends.protocol import Dense, Indices
 
 MOST_LEVELS, SMALLEST_GAIN = 100, 1e-7
 
+if not hasattr(pylibcugraph, "minimum_spanning_tree"):
+    raise ImportError("this version is too old to have minimum_spanning_tree")
+
 
 def louvain(neighbors: Any, resolution: float, shared: bool) -> Indices:
     """cuGraph draws no random numbers here, so there is no seed."""

@@ -65,7 +65,7 @@ def test_neighbors_have_the_same_bits_from_any_provider_and_chunk_size(gpu_provi
     pairs = gpu_provider.mutual_pairs(points[:50], points[50:], 6, 4)
     monkeypatch.setattr(memory, "SMALLEST_CHUNK", 1 << 12)
     monkeypatch.setattr(memory, "LARGEST_CHUNK", 1 << 14)
-    monkeypatch.setattr(backend, "SMALL_PAIRING", 0)
+    monkeypatch.setattr(backend, "SMALL_SEARCH", 0)
     for found, wanted in zip(gpu_provider.neighbors(points, None, 7), expected, strict=True):
         assert_array_equal(found.get(), wanted.get())
     assert_array_equal(gpu_provider.mutual_pairs(points[:50], points[50:], 6, 4), pairs)

@@ -117,12 +117,6 @@ def test_quantnorm_agrees_with_the_cpu(gpu, options):
     assert np.abs(result.obsp["quantnorm"].get() - expected.obsp["quantnorm"]).mean() < 1e-3
 
 
-def test_metrics_agree_with_the_cpu(gpu_provider):
-    adata = canek(on_gpu(batches()))
-    result, expected = (gpucorrect.metrics.compare(adata, label_key="cell_type", device=d) for d in ("cuda", "cpu"))
-    assert_allclose(result, expected, atol=0.01)
-
-
 @pytest.mark.parametrize("kind", ["backed", "dask", "dask on the GPU"])
 def test_matrices_that_come_in_pieces(gpu, tmp_path, kind):
     adata, expected = batches(), canek(batches())

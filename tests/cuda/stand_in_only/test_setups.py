@@ -85,6 +85,13 @@ def test_broken_cuml_leaves_cupy_to_do_its_work(monkeypatch, tmp_path, caplog):
 
 
 @pytest.mark.usefixtures("fresh_start")
+def test_old_cugraph_is_left_out(monkeypatch):
+    monkeypatch.delattr("pylibcugraph.minimum_spanning_tree")
+    monkeypatch.delitem(sys.modules, "gpucorrect.backends.cuda.with_cugraph", raising=False)
+    assert get_backend("cuda").providers["spanning_tree"] == "scipy"
+
+
+@pytest.mark.usefixtures("fresh_start")
 def test_missing_compiler_is_a_device_error(monkeypatch):
     def fail(*_):
         raise RuntimeError("CuPy failed to load libnvrtc.so.13")

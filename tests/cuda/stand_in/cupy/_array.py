@@ -47,6 +47,8 @@ def _call(name, work, args, kwargs):
     given = {**dict(zip(positional, args, strict=False)), **kwargs}
     if name == "bincount" and given.get("weights") is not None:
         raise TypeError("CuPy adds these weights atomically, so the result would vary from run to run.")
+    if name.endswith("cumsum") and given.get("axis") is None and args[0].dtype.kind == "f":
+        raise TypeError("CuPy gives a flat scan to CUB, whose float sums may vary from run to run.")
     if name in ("sort", "argsort", "ndarray.sort", "ndarray.argsort"):
         if given.get("kind") not in (None, "stable"):
             raise ValueError("kind can only be None or 'stable'")
