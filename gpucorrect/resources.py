@@ -14,6 +14,7 @@ from gpucorrect.errors import InputError
 
 CGROUPS = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
+HOME_CACHES = {"CUPY_CACHE_DIR": "cupy", "CUDA_CACHE_PATH": "cuda", "MPLCONFIGDIR": "matplotlib"}
 
 
 class ResourceError(InputError):
@@ -66,14 +67,16 @@ def prepare_caches() -> bool:
 
     Returns whether there is anywhere to cache, since Numba refuses `cache=True` otherwise.
     """
-    if _writable(Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))):  # noqa: PTH111
-        return True
-    if (folder := _private_folder()) is None:
-        return "NUMBA_CACHE_DIR" in os.environ and _writable(Path(os.environ["NUMBA_CACHE_DIR"]))
-    # Numba tries NUMBA_CACHE_DIR, then the package's folder, then XDG_CACHE_HOME.
-    os.environ["XDG_CACHE_HOME"] = str(folder)
-    for variable, name in {"CUPY_CACHE_DIR": "cupy", "CUDA_CACHE_PATH": "cuda", "MPLCONFIGDIR": "matplotlib"}.items():
-        os.environ.setdefault(variable, str(folder / name))
+    home = Path(os.path.expanduser("~"))  # noqa: PTH111  (Path.home() raises for a user id without a name)
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or home / ".cache")
+    if not _writable(folder / "numba"):
+        if (private := _private_folder()) is None:
+            return _writable(Path(os.environ.get("NUMBA_CACHE_DIR", "")))
+        folder = private
+        os.environ["XDG_CACHE_HOME"] = str(folder)  # Numba's choice after NUMBA_CACHE_DIR and the package's folder
+    if not _writable(home):
+        for variable, name in HOME_CACHES.items():
+            os.environ.setdefault(variable, str(folder / name))
     return True
 
 

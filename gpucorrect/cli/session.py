@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import os
 import signal
 import sys
 import threading
@@ -96,6 +97,6 @@ def _signal_of(error: KeyboardInterrupt) -> signal.Signals:
 def _signal_again(report: Callable[[Any], Any], lost: Any) -> None:
     """Python drops an exception that is raised in a finaliser or a C callback, and h5py and Numba run many."""
     if isinstance(lost.exc_value, KeyboardInterrupt):
-        threading.Timer(0.05, signal.raise_signal, [_signal_of(lost.exc_value)]).start()
+        threading.Timer(0.05, os.kill, [os.getpid(), _signal_of(lost.exc_value)]).start()
     else:
         report(lost)

@@ -51,8 +51,10 @@ def summarized(path: Path | None, **facts: Any) -> Iterator[dict[str, Any]]:
 
 
 def peak_memory() -> int:
+    if sys.platform == "linux":  # its getrusage would include the process that started this one
+        return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
     if sys.platform == "win32":
         return int(psutil.Process().memory_info().peak_wset)
     import resource
 
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

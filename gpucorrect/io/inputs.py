@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import combinations
 from pathlib import Path
 
 import anndata as ad
@@ -64,9 +63,7 @@ def read_inputs(
 
     Several inputs become one batch each, unless `batch_keys` names columns that they have.
     """
-    for first, second in combinations(paths, 2):
-        if first.samefile(second):
-            raise InputError(f"{first} and {second} are the same input.")
+    _check_distinct(paths)
     annotations = _read_metadata(metadata, len(paths), tables or TableOptions())
     samples, origin = {}, None
     for path, name, table in zip(paths, sample_names(paths), annotations, strict=True):
@@ -92,6 +89,16 @@ def read_inputs(
     codes = np.repeat(np.arange(len(samples)), [sample.n_obs for sample in samples.values()])
     set_column(joined, column, pd.Categorical.from_codes(codes, list(samples)))
     return joined, None
+
+
+def _check_distinct(paths: Sequence[Path]) -> None:
+    seen: dict[tuple[int, int], Path] = {}
+    for path in paths:
+        with _reading(path):
+            status = path.stat()
+        if (identity := (status.st_dev, status.st_ino)) in seen:
+            raise InputError(f"{seen[identity]} and {path} are the same input.")
+        seen[identity] = path
 
 
 def _read_metadata(paths: Sequence[Path], n_inputs: int, options: TableOptions) -> list[Metadata | None]:

@@ -30,12 +30,12 @@ def write_value(group: Any, name: str, value: Any, options: dict[str, Any]) -> N
         keys = [(value.name, row, 0) for row in range(value.numblocks[0])]
         blocks = track(local_results(value.dask, keys), f"Writing {name}", len(keys))
         if is_sparse(value._meta):
-            _write_sparse(group, name, value.shape, value.dtype, "csr", blocks, options)
+            write_sparse(group, name, value.shape, value.dtype, "csr", blocks, options)
         else:
             write_dense(group, name, value.shape, value.dtype, blocks, options)
     elif (stored := StoredMatrix(value)).format != "dense":
         blocks = (tile for _, tile in _tiles(stored, name))
-        _write_sparse(group, name, stored.shape, stored.dtype, stored.format, blocks, options)
+        write_sparse(group, name, stored.shape, stored.dtype, stored.format, blocks, options)
     else:
         target = _dense_array(group, name, stored.shape, stored.dtype, options)
         for place, tile in _tiles(stored, name):
@@ -74,7 +74,7 @@ def _tiles(stored: StoredMatrix, name: str) -> Iterator[tuple[tuple[slice, slice
     return ((place, stored.tile(*place)) for place in track(places, f"Writing {name}", len(places)))
 
 
-def _write_sparse(
+def write_sparse(
     group: Any, name: str, shape: tuple[int, int], dtype: Any, form: str, blocks: Iterable[Any], options: dict[str, Any]
 ) -> None:
     target = group.create_group(name)

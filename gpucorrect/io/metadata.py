@@ -58,10 +58,11 @@ class Metadata:
         """Labels typed by hand may split one batch in two."""
         if column in self._header:
             labels = pd.Series(self._rows[self._header.index(column)][self._used].unique())
-            if (alike := labels.str.casefold().duplicated(keep=False)).any():
+            spelling = labels.str.normalize("NFKC").str.casefold().str.rstrip(".").str.split().str.join(" ")
+            if (alike := spelling.duplicated(keep=False)).any():
                 raise InputError(
-                    f"{self.path}: the labels {listed(labels[alike])} in column {column!r} differ only in case. "
-                    "Spell them alike if they are one batch, and rename them if they are not."
+                    f"{self.path}: the labels {listed(labels[alike])} in column {column!r} differ only in case, "
+                    "spacing or a full stop. Spell them alike if they are one batch, and rename them if they are not."
                 )
 
     def _best_match(

@@ -1,7 +1,7 @@
 """An expression matrix from a text table, with names in its header and its first column."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -160,29 +160,44 @@ def _sparse(values: NDArray[np.float32]) -> Any:
 def _kinds_of_column(table: TextTable) -> tuple[list[int], list[int]]:
     """The columns of text, with that of the names first, and those of numbers. Empty ones are in neither."""
     if not table.sample:
-        table.fields(next(table.lines))
+        table.fields(next(table.lines))  # no row is whole, and this says so
     cells = list(zip(*table.sample, strict=False))
     first, *rest = (column for column, name in enumerate(table.header) if name or any(cells[column]))
-    rest = [column for column in rest if table.header[column]]
-    texts = [
-        column
-        for column in rest
-        if not any(map(LIKE_A_NUMBER.fullmatch, cells[column])) and not all(map(is_missing, cells[column]))
-    ]
-    if not (numbers := sorted(set(rest).difference(texts))):
-        raise InputError(f"{table.path} has no columns of numbers. A table of annotations goes with --metadata.")
+    used = [first, *(column for column in rest if table.header[column])]
+    texts = [column for column in used if _are_text(cells[column])]
+    distinct = [column for column in texts if len(set(cells[column])) == len(cells[column])]
     row_numbers = not table.header[first] and all(map(str.isdigit, cells[first]))
-    return ([*texts, first] if row_numbers and first + 1 in texts else [first, *texts]), numbers
+    repeated_labels = first in texts and 2 * len(set(cells[first])) <= len(cells[first])
+    moved = distinct and (row_numbers or repeated_labels or _are_values(cells[first]))
+    names = distinct[0] if moved else first
+    texts = [names, *(column for column in used if column != names and (column in texts or not table.header[column]))]
+    if not (numbers := sorted(set(used).difference(texts))):
+        raise InputError(f"{table.path} has no columns of numbers. A table of annotations goes with --metadata.")
+    return texts, numbers
+
+
+def _are_text(fields: Sequence[str]) -> bool:
+    """Not numbers that are missing, or have a unit. A few gene names begin with a digit."""
+    present = [field for field in fields if not is_missing(field)]
+    return not any(map(_is_number, fields)) and 2 * sum(not LIKE_A_NUMBER.fullmatch(f) for f in present) > len(present)
+
+
+def _is_number(field: str) -> bool:
+    return parse_number(field, ".") is not None or parse_number(field, ",") is not None
+
+
+def _are_values(fields: Sequence[str]) -> bool:
+    """Distinct whole numbers may be names: row numbers, or Entrez identifiers."""
+    numeric = all(map(_is_number, fields))
+    return numeric and (len(set(fields)) < len(fields) or not all(map(str.isdigit, fields)))
 
 
 def _names(names: list[str], path: Path, place: str) -> pd.Index:
-    index = pd.Index(names)
-    numeric = all(parse_number(name, ".") is not None or parse_number(name, ",") is not None for name in names)
-    if numeric and (index.has_duplicates or not all(map(str.isdigit, names))):
+    if _are_values(names):
         raise InputError(f"{path} has numbers in its {place}, where the names of cells or genes belong.")
-    if "" in index:
+    if "" in names:
         raise InputError(f"{path}: row {names.index('') + 1:,} of the table has no name.")
-    return index
+    return pd.Index(names)
 
 
 def _without_totals(adata: ad.AnnData, path: Path) -> ad.AnnData:

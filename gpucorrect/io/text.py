@@ -65,7 +65,8 @@ def is_missing(field: str) -> bool:
 
 
 def clean(field: str) -> str:
-    return unicodedata.normalize("NFC", field).strip().strip("\u200b\ufeff")
+    """Without what cannot be seen in a spreadsheet."""
+    return unicodedata.normalize("NFC", field).replace("\xa0", " ").strip("\0\u200b\ufeff \t\r\n").strip()
 
 
 def _records(file: Iterator[str]) -> Iterator[Line]:
@@ -86,7 +87,7 @@ def _split(text: str, separator: str) -> list[str]:
         )
     else:
         fields = text.split(separator)
-    return list(map(str.strip if text.isascii() else clean, fields))
+    return list(map(str.strip if text.isascii() and "\0" not in text else clean, fields))
 
 
 def _trimmed(fields: list[str]) -> list[str]:

@@ -100,7 +100,7 @@ class Matrix:
 
     def grouped_sums(self, groups: sp.csr_matrix) -> Dense:
         """`groups @ matrix`, for a host matrix of groups x cells. Only the cells in some group are read."""
-        backend = self.backend
+        backend, groups = self.backend, groups.sorted_indices()  # so that the spans do not set the order of a sum
         sums = backend.xp.zeros((groups.shape[0], self.shape[1]), np.float32)
         used = np.flatnonzero(np.bincount(groups.indices, minlength=self.shape[0]))
         first = 0

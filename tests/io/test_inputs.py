@@ -1,0 +1,208 @@
+"""10x files, metadata tables and several inputs."""
+
+import gzip
+from pathlib import Path
+
+import anndata as ad
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.io
+import scipy.sparse as sp
+
+from gpucorrect.errors import InputError
+from gpucorrect.io import read_input
+from gpucorrect.io.inputs import read_inputs
+from gpucorrect.io.join import sample_names
+
+COUNTS = np.array([[1, 0, 2, 9], [0, 3, 4, 8], [5, 0, 0, 7]], np.int32)
+BARCODES = ["AAAC-1", "AAAG-1", "TTTA-1"]
+FEATURES = pd.DataFrame(
+    {
+        "id": list("wxyz"),
+        "name": ["CD4", "NA", "CD4", "CD3"],
+        "feature_type": ["Gene Expression"] * 3 + ["Antibody Capture"],
+    }
+)
+
+
+def write_folder(folder, prefix="", suffix="", features="features.tsv"):
+    folder.mkdir(exist_ok=True)
+    with (gzip.open if suffix else open)(folder / f"{prefix}matrix.mtx{suffix}", "wb") as file:
+        scipy.io.mmwrite(file, sp.coo_matrix(COUNTS.T))
+    FEATURES.to_csv(folder / f"{prefix}{features}{suffix}", sep="\t", header=False, index=False)
+    pd.Series(BARCODES).to_csv(folder / f"{prefix}barcodes.tsv{suffix}", header=False, index=False)
+    return folder
+
+
+def write_h5(path):
+    with h5py.File(path, "w") as file:
+        matrix = sp.csr_matrix(COUNTS)
+        for name in ("data", "indices", "indptr"):
+            file[f"matrix/{name}"] = getattr(matrix, name)
+        file["matrix/shape"], file["matrix/barcodes"] = COUNTS.T.shape, np.array(BARCODES, "S")
+        for name in FEATURES:
+            file[f"matrix/features/{name}"] = np.array(list(FEATURES[name]), "S")
+    return path
+
+
+@pytest.fixture
+def h5ad(tmp_path):
+    def h5ad(name, values=COUNTS, cells=BARCODES, genes="abcd", **obs):
+        frames = {"obs": pd.DataFrame(obs, index=cells), "var": pd.DataFrame(index=list(genes))}
+        ad.AnnData(values, **frames).write_h5ad(tmp_path / f"{name}.h5ad")
+        return tmp_path / f"{name}.h5ad"
+
+    return h5ad
+
+
+@pytest.fixture
+def table(tmp_path):
+    def table(text, name="cells.csv"):
+        (tmp_path / name).write_text(text, encoding="utf-8")
+        return tmp_path / name
+
+    return table
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")  # raised by importing scanpy
+@pytest.mark.parametrize(
+    "write",
+    [
+        write_h5,
+        write_folder,
+        lambda path: write_folder(path, suffix=".gz"),
+        lambda path: write_folder(path, prefix="GSM1_", features="genes.tsv") / "GSM1_matrix.mtx",
+    ],
+)
+def test_10x(write, tmp_path):
+    adata = read_input(write(tmp_path / "sample"))
+    assert (list(adata.obs_names), list(adata.var_names)) == (BARCODES, ["CD4", "NA", "CD4-1"])
+    np.testing.assert_array_equal(adata.X.toarray(), COUNTS[:, :3])
+
+
+def test_faulty_10x_folders(tmp_path):
+    folder = write_folder(tmp_path / "filtered")
+    with pytest.raises(InputError, match=r"Did you mean .*filtered"):
+        read_input(tmp_path)
+    (folder / "barcodes.tsv").write_text("AAAC-1\n")
+    with pytest.raises(InputError, match=r"3 columns.*1 barcodes"):
+        read_input(folder)
+    with pytest.raises(InputError, match="several matrices"):
+        read_input(write_folder(folder, prefix="other_"))
+
+
+def test_unreadable_files(tmp_path, h5ad):
+    whole = h5ad("whole").read_bytes()
+    for name, content, message in [
+        ("cut.h5ad", whole[: len(whole) // 2], r"Cannot read .*cut.h5ad.*truncated"),
+        ("page.h5ad", b"<html>", "not an HDF5 file"),
+        ("seurat.rds", b"RDX", "formats are .h5ad"),
+    ]:
+        (tmp_path / name).write_bytes(content)
+        with pytest.raises(InputError, match=message):
+            read_inputs([tmp_path / name])
+    with pytest.raises(InputError, match="does not exist"):
+        read_inputs([tmp_path / "a.h5ad", tmp_path / "b.h5ad"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cell,batch,depth\nTTTA-1,c,3.5\nGGGG-1,x,0\nAAAC-1,a,1.5\nAAAG-1,b,2.5\n",
+        '"batch"\t"depth"\n"AAAG-1"\t"b"\t2.5\n"AAAC-1"\t"a"\t1.5\n"TTTA-1"\t"c"\t3.5\n',
+        "\ufeffSamples;;\nbatch;depth;barcode\nb ;2,5;AAAG-1\na;1,5;AAAC-1\nc;3,5;TTTA-1\n;;\n",
+        ",cell,batch,depth\n1,TTTA.1,c,3.5\n2,AAAC.1,a,1.5\n3,AAAG.1,b,2.5\n",
+    ],
+)
+def test_metadata_is_matched_by_name(text, h5ad, table):
+    adata, _ = read_inputs([h5ad("one")], metadata=[table(text)])
+    assert adata.obs.to_dict("list") == {"batch": ["a", "b", "c"], "depth": [1.5, 2.5, 3.5]}
+
+
+def test_metadata_keeps_labels_apart_and_the_inputs_own_column(h5ad, table):
+    metadata = table("cell,batch,lane\nAAAC-1,01,1.1\nAAAG-1,1,1.10\nTTTA-1,1,NA\n")
+    adata, _ = read_inputs([h5ad("one", batch=list("xyz"))], metadata=[metadata])
+    assert list(adata.obs["batch"]) == ["01", "1", "1"]
+    assert list(adata.obs["lane"].cat.codes) == [0, 1, -1]
+    assert list(adata.obs["batch_original"]) == list("xyz")
+
+
+def test_metadata_settles_orientation(table):
+    matrix, metadata = table(",a,b\nx,1,2\ny,3,4\n", "matrix.csv"), table("batch\nb,one\na,two\n")
+    adata, _ = read_inputs([matrix], metadata=[metadata])
+    assert adata.obs["batch"].to_dict() == {"a": "two", "b": "one"}
+    np.testing.assert_array_equal(adata.X, [[1, 3], [2, 4]])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("cell,batch\nAAAC-1,a\nAAAG-1,b\n", "no row for 1 of the 3 cells of one, such as 'TTTA-1'"),
+        (",batch\n0,a\n1,b\n2,b\n", "no row for 3 of the 3 cells"),
+        ("cell,batch\nAAAC-1,a\nAAAC-1,b\nAAAG-1,b\nTTTA-1,b\n", "exactly one row for each of the cells 'AAAC-1'"),
+        ("cell,batch\nAAAC-1,ctrl\nAAAG-1,Ctrl\nTTTA-1,stim\n", "'ctrl', 'Ctrl' in column 'batch' differ only"),
+        ("cell,batch,batch\nAAAC-1,a,b\nAAAG-1,a,b\n", "more than one column named 'batch'"),
+    ],
+)
+def test_faulty_metadata(text, message, h5ad, table):
+    with pytest.raises(InputError, match=message):
+        read_inputs([h5ad("one")], metadata=[table(text)])
+
+
+@pytest.mark.parametrize("large", [False, True])
+def test_inputs_become_batches(large, h5ad, monkeypatch):
+    monkeypatch.setattr("gpucorrect.matrix.LARGEST_HELD_BYTES", 0 if large else 1 << 20)
+    paths = [h5ad("one", batch=list("xyz"), age=[1, 2, 3]), h5ad("two", sp.csc_matrix(2 * COUNTS), genes="dxba")]
+    adata, _ = read_inputs(paths)
+    assert list(adata.obs_names) == [f"{barcode}-{name}" for name in ("one", "two") for barcode in BARCODES]
+    assert list(adata.var_names) == list("abd")
+    assert hasattr(adata.X, "dask") == large
+    values = adata.X.compute() if large else adata.X
+    np.testing.assert_array_equal(values.toarray(), np.vstack([COUNTS[:, [0, 1, 3]], 2 * COUNTS[:, [3, 2, 0]]]))
+    assert list(adata.obs["batch"]) == ["one"] * 3 + ["two"] * 3
+    assert adata.obs["batch_original"].dropna().tolist() == list("xyz")
+    assert adata.obs["age"].dropna().tolist() == [1, 2, 3]
+
+
+def test_a_named_column_of_the_inputs_is_the_batch(h5ad):
+    adata, _ = read_inputs([h5ad("one", donor=list("xxy")), h5ad("two", donor=[1, 1, 2])], batch_keys=["donor"])
+    assert list(adata.obs["donor"]) == list("xxy112")
+    assert list(adata.obs["input"]) == ["one"] * 3 + ["two"] * 3
+
+
+@pytest.mark.parametrize("row", ["{cell}-{name},x", "{name}_{cell},x", "{cell},{name}"])
+def test_one_metadata_table_for_inputs_with_the_same_barcodes(row, h5ad, table):
+    rows = [row.format(cell=cell, name=name) + f",{name[0]}{cell}\n" for name in ("two", "one") for cell in BARCODES]
+    adata, _ = read_inputs([h5ad("one"), h5ad("two")], metadata=[table("cell,sample,tag\n" + "".join(rows))])
+    assert list(adata.obs["tag"]) == [name + cell for name in "ot" for cell in BARCODES]
+
+
+def test_inputs_that_cannot_be_joined(h5ad, table):
+    one = h5ad("one")
+    with pytest.raises(InputError, match=r"two shares only 0 genes.*'w'.*'a'"):
+        read_inputs([one, h5ad("two", genes="wxyz")])
+    with pytest.raises(InputError, match="one holds unlogged values and logged holds log values"):
+        read_inputs([one, h5ad("logged", np.log1p(COUNTS))])
+    with pytest.raises(InputError, match="the same input"):
+        read_inputs([one, one])
+    with pytest.raises(InputError, match="Several inputs have a cell named 'AAAC-1'"):
+        read_inputs([one, h5ad("twin")], metadata=[table("cell,tag\nAAAC-1,a\nAAAG-1,b\nTTTA-1,c\n")])
+    with pytest.warns(UserWarning, match="not unique"):
+        repeated = h5ad("repeated", genes="aabc")
+    with pytest.raises(InputError, match="more than one gene named 'a'"):
+        read_inputs([one, repeated])
+
+
+@pytest.mark.parametrize(
+    ("paths", "names"),
+    [
+        (["a.v1.h5ad", "b.csv.gz", "GSM1_matrix.mtx.gz"], ["a.v1", "b", "GSM1"]),
+        (["s1/outs/filtered.h5", "s2/outs/filtered.h5"], ["s1", "s2"]),
+        (["a/x.h5", "a/y.h5", "b/x.h5"], ["a_x", "a_y", "b_x"]),
+        (["x.h5", "x.csv"], ["x.h5", "x.csv"]),
+    ],
+)
+def test_names_of_inputs(paths, names):
+    assert sample_names([Path(path) for path in paths]) == names

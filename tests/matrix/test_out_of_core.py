@@ -1,0 +1,185 @@
+"""Canek on backed, lazily read and Dask-backed AnnData, with threads and on a cluster of processes."""
+
+import os
+import signal
+import warnings
+from functools import partial
+
+import anndata as ad
+import dask.array as da
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from click.testing import CliRunner
+
+import gpucorrect
+from gpucorrect.cli import main
+from gpucorrect.datasets import simulate
+from gpucorrect.errors import InputError
+from gpucorrect.io import read_input
+from gpucorrect.matrix.stored import StoredMatrix
+
+OPENERS = {
+    "backed": ("h5ad", partial(ad.read_h5ad, backed="r")),
+    "lazy h5ad": ("h5ad", ad.experimental.read_lazy),
+    "lazy zarr": ("zarr", ad.experimental.read_lazy),
+    "zarr datasets": ("zarr", partial(read_input, lazy=True)),
+}
+
+
+@pytest.fixture(scope="module")
+def counts():
+    """Enough genes that variable ones are chosen."""
+    return simulate(500, 3, n_genes=2100)
+
+
+@pytest.fixture(scope="module")
+def expected(counts):
+    return gpucorrect.canek(counts, copy=True)
+
+
+@pytest.fixture
+def streamed(monkeypatch):
+    monkeypatch.setattr("gpucorrect.matrix.source.LARGEST_STREAMED_BYTES", 600_000)
+    monkeypatch.setattr("gpucorrect.matrix.LARGEST_HELD_BYTES", 100_000)
+    monkeypatch.setattr("gpucorrect.matrix.stored.VALUES_PER_PIECE", 30_000)
+
+
+def save(adata, path):
+    with warnings.catch_warnings(action="ignore"):  # notices about Zarr's formats
+        (adata.write_zarr if path.suffix == ".zarr" else adata.write_h5ad)(path)
+    return path
+
+
+def with_matrix(counts, matrix):
+    return ad.AnnData(matrix, obs=counts.obs.copy(), var=counts.var.copy())
+
+
+def chunked(counts, chunks, form=sp.csr_matrix):
+    return da.from_array(counts.X.toarray(), chunks=chunks).map_blocks(form, meta=form(np.zeros((0, 0), "f4")))
+
+
+def assert_close(found, wanted):
+    np.testing.assert_allclose(np.asarray(found), wanted, atol=2e-4)
+
+
+def assert_same_result(adata, expected):
+    assert_close(adata.obsm["X_canek"], expected.obsm["X_canek"])
+    assert_close(adata.layers["canek"], expected.layers["canek"])
+
+
+@pytest.mark.parametrize("opener", OPENERS)
+@pytest.mark.parametrize("form", [sp.csr_matrix.toarray, sp.csr_matrix, sp.csc_matrix])
+@pytest.mark.usefixtures("streamed")
+def test_from_disk(opener, form, counts, expected, tmp_path):
+    suffix, read = OPENERS[opener]
+    adata = read(save(with_matrix(counts, form(counts.X)), tmp_path / f"in.{suffix}"))
+    gpucorrect.canek(adata, expression="lazy")
+    assert_same_result(adata, expected)
+    assert_close(gpucorrect.corrected(adata, ["gene7", "gene3"]), expected.layers["canek"][:, [7, 3]])
+
+
+@pytest.mark.parametrize("opener", OPENERS)
+@pytest.mark.usefixtures("streamed")
+def test_a_copy_leaves_a_large_matrix_on_disk(opener, counts, expected, tmp_path):
+    suffix, read = OPENERS[opener]
+    adata = read(save(counts, tmp_path / f"in.{suffix}"))
+    result = gpucorrect.canek(adata, copy=True)
+    assert "X_canek" not in adata.obsm
+    assert isinstance(result.X, da.Array)
+    assert_same_result(result, expected)
+
+
+def test_a_subset_of_a_backed_object(counts, tmp_path):
+    subset = ad.read_h5ad(save(counts, tmp_path / "in.h5ad"), backed="r")[:300]
+    with pytest.raises(InputError, match="copy=True"):
+        gpucorrect.canek(subset)
+    assert_same_result(gpucorrect.canek(subset, copy=True), gpucorrect.canek(counts[:300], copy=True))
+
+
+@pytest.mark.usefixtures("streamed")
+def test_the_number_of_passes_is_small(counts, tmp_path, monkeypatch):
+    adata, values, tile = ad.read_h5ad(save(counts, tmp_path / "in.h5ad"), backed="r"), [], StoredMatrix.tile
+    monkeypatch.setattr(StoredMatrix, "tile", lambda *where: values.append((read := tile(*where)).nnz) or read)
+    gpucorrect.canek(adata, expression="none")
+    assert sum(values) <= 6 * counts.X.nnz
+    assert max(values) < counts.X.nnz / 5
+
+
+@pytest.mark.parametrize("source", ["memory", "backed", "dask"])
+@pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
+@pytest.mark.usefixtures("streamed")
+def test_a_lazy_layer_survives_writing_and_subsetting(source, suffix, counts, expected, tmp_path):
+    adata = with_matrix(counts, chunked(counts, ((200, 30, 270), -1)) if source == "dask" else counts.X)
+    if source == "backed":
+        adata = ad.read_h5ad(save(adata, tmp_path / "in.h5ad"), backed="r")
+    gpucorrect.canek(adata, expression="lazy")
+    cells, genes = np.arange(499, 0, -7), [5, 2, 2000]
+    assert_close(
+        adata[cells][:, genes].layers["canek"] if source != "backed" else adata[cells].layers["canek"][:, genes],
+        expected.layers["canek"][cells][:, genes],
+    )
+    assert_same_result(read_input(save(adata, tmp_path / f"out.{suffix}")), expected)
+
+
+def test_auto_is_lazy_where_dense_would_not_fit(counts, monkeypatch):
+    monkeypatch.setattr("gpucorrect.api.slots.WORKING_BYTES", 1000)
+    monkeypatch.setattr("gpucorrect.api.slots.available_memory", lambda: 1000)
+    assert isinstance(gpucorrect.canek(counts, copy=True).layers["canek"], da.Array)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    distributed = pytest.importorskip("distributed")
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1, "memory_limit": 0}
+    with distributed.LocalCluster(
+        n_workers=2, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}, **options
+    ) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    with cluster.get_client() as client:
+        yield client
+
+
+@pytest.mark.parametrize(
+    ("chunks", "form"), [((90, -1), sp.csr_matrix), ((-1, 800), sp.csc_matrix), ((260, 1100), np.asarray)]
+)
+def test_on_a_cluster(chunks, form, client, counts, expected, tmp_path):
+    def note(chunk):
+        (tmp_path / str(os.getpid())).touch()
+        return chunk
+
+    matrix = chunked(counts, chunks, form)
+    adata = with_matrix(counts, matrix.map_blocks(note, meta=matrix._meta))
+    gpucorrect.canek(adata, expression="lazy")
+    assert_same_result(adata, expected)
+    assert {int(path.name) for path in tmp_path.iterdir()} <= set(client.run(os.getpid).values())
+
+
+def test_the_command_line_on_a_cluster(cluster, client, counts, expected, tmp_path):
+    line = (
+        f"correct {save(counts, tmp_path / 'in.zarr')} -o {tmp_path}/out.h5ad --scheduler {cluster.scheduler_address}"
+    )
+    before = cluster.scheduler.n_tasks
+    result = CliRunner().invoke(main, line.split(), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    assert cluster.scheduler.n_tasks > before
+    assert_same_result(read_input(tmp_path / "out.h5ad"), expected)
+
+
+def test_a_worker_killed_midway(client, counts, expected, tmp_path):
+    def die_in_the_third_pass(chunk, block_id):
+        if block_id[0] == 3:
+            (tmp_path / str(visit := len(list(tmp_path.iterdir())))).write_text(str(os.getpid()))
+            if visit == 2:
+                os.kill(os.getpid(), signal.SIGKILL)
+        return chunk
+
+    matrix = chunked(counts, (90, -1))
+    adata = with_matrix(counts, matrix.map_blocks(die_in_the_third_pass, meta=matrix._meta))
+    gpucorrect.canek(adata)
+    assert_same_result(adata, expected)
+    assert int((tmp_path / "2").read_text()) not in client.run(os.getpid).values()
