@@ -10,8 +10,6 @@ SAMPLED_CELLS = 5000
 MOST_CLUSTERS = 40
 FEWEST_CELLS_PER_CLUSTER = 6
 REFINEMENTS = 6
-SOFTNESS = 0.3
-"""Of the mean squared distance to the nearest centre."""
 
 
 class SoftClusters(NamedTuple):
@@ -25,8 +23,8 @@ class SoftClusters(NamedTuple):
         return (logits - logits.amax(dim=1, keepdim=True)).clamp_(min=-30).softmax(dim=1)
 
 
-def fit_clusters(latent: Tensor, rng: np.random.Generator) -> SoftClusters:
-    """Soft k-means from k-means++ seeds."""
+def fit_clusters(latent: Tensor, softness: float, rng: np.random.Generator) -> SoftClusters:
+    """Soft k-means from k-means++ seeds. The temperature is `softness` times the mean squared distance to a centre."""
     n_clusters = int(np.clip(len(latent) // FEWEST_CELLS_PER_CLUSTER, 1, MOST_CLUSTERS))
     # The largest of distance / exponential noise is a draw in proportion to distance, made on the device.
     luck = 1 / rng.exponential(size=(n_clusters, len(latent)))
@@ -38,7 +36,7 @@ def fit_clusters(latent: Tensor, rng: np.random.Generator) -> SoftClusters:
 
     centers = torch.cat(seeds)
     for _ in range(REFINEMENTS):
-        temperature = SOFTNESS * _squared_distances(latent, centers).amin(dim=1).mean().clamp(min=1e-6)
+        temperature = softness * _squared_distances(latent, centers).amin(dim=1).mean().clamp(min=1e-6)
         shares = SoftClusters(centers, temperature).memberships(latent)
         centers = (shares.T @ latent + 1e-3 * centers) / (shares.sum(dim=0)[:, None] + 1e-3)
     return SoftClusters(centers, temperature)

@@ -27,10 +27,14 @@ MINIBATCH_CELLS = 256
 ROUNDS = 8
 AVERAGED_ROUNDS = 4
 """The last rounds' batch terms are averaged, which evens out the luck of their clusters."""
+SOFTNESS = (0.5, 0.1)
+"""Of the first and last round's clusters: soft ones bring whole lineages together, and sharp ones align them."""
 SETTLING_SHARE = 1 / 3
 """Of the steps: those after the last round, in which the learning rate falls to zero."""
 ATTRACTION = 20.0
 LETTING_GO = 0.3
+DETAIL = 0.1
+"""The share of a cell's own scores in its embedding, which keeps its neighbours where the attraction is strong."""
 
 
 class Encoder:
@@ -43,6 +47,9 @@ class Encoder:
 
     def __call__(self, scores: Tensor) -> Tensor:
         return scores[:, : self.width] + self.network(5 * scores) / 2  # factors that suit Adam's step size
+
+    def embed(self, scores: Tensor) -> Tensor:
+        return self(scores).lerp_(scores[:, : self.width], DETAIL)
 
 
 def train_in_rounds(
@@ -72,10 +79,12 @@ def train_in_rounds(
             )
         if number < ROUNDS:
             sample = torch.as_tensor(rng.choice(n_cells, min(n_cells, SAMPLED_CELLS), replace=False), device=device)
-            clusters = fit_clusters(encoder(corrected[sample]), rng)
-            memberships = torch.cat([clusters.memberships(encoder(some)) for some in corrected.split(ROWS_PER_CHUNK)])
+            clusters = fit_clusters(encoder.embed(corrected[sample]), np.geomspace(*SOFTNESS, ROUNDS).item(number), rng)
+            memberships = torch.cat(
+                [clusters.memberships(encoder.embed(some)) for some in corrected.split(ROWS_PER_CHUNK)]
+            )
             shifts.lerp_(batch_shifts(scores, memberships, groups), 1 / max(number + 1 - ROUNDS + AVERAGED_ROUNDS, 1))
-    return torch.cat([encoder(some) for some in corrected.split(ROWS_PER_CHUNK)]), shifts, torch.stack(history)
+    return torch.cat([encoder.embed(some) for some in corrected.split(ROWS_PER_CHUNK)]), shifts, torch.stack(history)
 
 
 def _decode(basis: Tensor, mean_profile: Tensor, latent: Tensor) -> Tensor:
