@@ -20,7 +20,7 @@ _HOMES = {
     "Reference": "api.reference",
     "scaeqn": "api.scaeqn",
 }
-_SUBPACKAGES = ("datasets", "metrics", "pl")
+_SUBPACKAGES = ("datasets", "io", "metrics", "pl")
 
 __all__ = ["Reference", "__version__", "canek", "corrected", "quantnorm", "scaeqn"]
 

@@ -7,6 +7,7 @@ import scipy.sparse as sp
 
 from gpucorrect.backends import device_of
 from gpucorrect.backends.cpu import fuzzy, graphs, median, neighbors, pca, products, rows, threads
+from gpucorrect.backends.host import csr
 from gpucorrect.backends.protocol import Block
 
 
@@ -36,7 +37,7 @@ class CpuBackend:
             return np.asarray(array, order="C")
         array = array.tocsr()
         values, columns = np.ascontiguousarray(array.data, np.float32), np.ascontiguousarray(array.indices)
-        return rows.csr(values, columns, array.indptr, array.shape)
+        return csr(values, columns, array.indptr, array.shape)
 
     def to_host(self, array: Any) -> Any:
         return array if device_of(array) == "cpu" else array.get()

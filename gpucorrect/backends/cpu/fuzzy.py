@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from gpucorrect.backends.cpu.rows import csr
 from gpucorrect.backends.cpu.threads import FAST_SUMS, kernel
+from gpucorrect.backends.host import csr
 from gpucorrect.backends.protocol import Dense, Indices, Sparse
 from gpucorrect.backends.tree import fuzzy_layout
 

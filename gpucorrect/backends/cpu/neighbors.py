@@ -5,14 +5,18 @@ from typing import Any
 import numpy as np
 from numba import uint64
 
-from gpucorrect.backends.cpu.simd import at_most_mask, count_bits, lowest_bit
+from gpucorrect.backends.cpu.selection import FAR, fold_nearest, padded
+from gpucorrect.backends.cpu.simd import LANES, transpose_square
 from gpucorrect.backends.cpu.threads import FAST_SUMS, for_tiles, kernel
+from gpucorrect.backends.pairs import pairs_from_neighbors
 from gpucorrect.backends.protocol import Dense, Indices
 
-FAR = np.float32(1e30)
 SPARE_CANDIDATES = 2
 """Kept beyond k until their distances are exact, since the expanded square rounds badly."""
 TILE_QUERIES, TILE_REFERENCES = 128, 4096
+MOST_DISTANCES_HELD = 1 << 24
+FEW_REFERENCES, FEW_NEIGHBORS = 64, 2
+"""Up to these, as when cells are assigned to centres, direct differences are quickest."""
 
 
 @kernel(fastmath=FAST_SUMS)
@@ -23,7 +27,7 @@ def _extend(points: Any, origin: Any, as_reference: bool, n_rows: int) -> Any:
     scale, one_at = (np.float32(-2), width) if as_reference else (np.float32(1), width + 1)
     for i in range(n_rows):
         square = np.float32(0) if i < n else FAR
-        for j in range(width if i < n else 0):
+        for j in range(uint64(width if i < n else 0)):
             value = points[i, j] - origin[j]
             out[i, j] = scale * value
             square += value * value
@@ -32,176 +36,152 @@ def _extend(points: Any, origin: Any, as_reference: bool, n_rows: int) -> Any:
     return out
 
 
-def _operands(queries: Dense, references: Dense) -> tuple[Dense, Dense]:
+def _operands(queries: Dense, references: Dense, n_query_rows: int) -> tuple[Dense, Dense]:
     origin = references[:: 1 + len(references) // 64].mean(axis=0)
-    padded = -(-len(references) // 64) * 64
-    return _extend(queries, origin, False, len(queries)), _extend(references, origin, True, padded)
-
-
-@kernel(inline="always")
-def _count_at_most(values: Any, n: int, limit: float) -> int:
-    count = 0
-    for at in range(0, n, 64):
-        count += count_bits(at_most_mask(values, at, limit))
-    return count
-
-
-@kernel(fastmath=True)
-def _bound(values: Any, n: int, k: int, slack: int) -> float:
-    """A limit with k to k + slack of the n values at or below it, or more where they tie. Found by bisection.
-
-    `values` is padded with FAR to a multiple of 64.
-    """
-    low = high = values[0]
-    for i in range(uint64(n)):
-        low, high = min(low, values[i]), max(high, values[i] if values[i] < FAR / 2 else low)
-    if _count_at_most(values, n, high) < k:
-        return FAR / 2
-    while True:
-        middle = np.float32(0.5) * (low + high)
-        if not low < middle < high:
-            return low if _count_at_most(values, n, low) >= k else high
-        count = _count_at_most(values, n, middle)
-        if k <= count <= k + slack:
-            return middle
-        low, high = (middle, high) if count < k else (low, middle)
-
-
-@kernel(fastmath=True)
-def _first_bound(row: Any, k: int, lows: Any) -> float:
-    """The k-th smallest of the minima of strided groups is at least the row's k-th smallest, and close to it."""
-    n_groups = uint64(min(len(lows), len(row)))
-    for j in range(n_groups):
-        lows[j] = row[j]
-    for start in range(n_groups, uint64(len(row)), n_groups):
-        for j in range(min(n_groups, uint64(len(row)) - start)):
-            lows[j] = min(lows[j], row[start + j])
-    return _bound(lows, np.int64(n_groups), k, 3)
-
-
-@kernel(inline="always")
-def _collect(row: Any, limit: float, first: int, values: Any, found: Any, n: int) -> int:
-    for start in range(0, len(row), 64):
-        mask = at_most_mask(row, start, limit)
-        while mask:
-            at = uint64(start + lowest_bit(mask))
-            values[uint64(n)], found[uint64(n)] = row[at], first + at
-            n += 1
-            mask &= mask - uint64(1)
-    return n
-
-
-@kernel()
-def _keep_smallest(values: Any, found: Any, n: int, k: int) -> float:
-    """Move the k smallest to the front, earlier ones winning ties, and return a limit that they do not exceed."""
-    values[n : n + 64] = FAR
-    limit = _bound(values, n, k, 0)
-    ties_to_drop, kept = _count_at_most(values, n, limit) - k, uint64(0)
-    for i in range(n - 1, -1 if ties_to_drop > 0 else n - 1, -1):
-        if ties_to_drop and values[i] == limit:
-            values[i] = FAR
-            ties_to_drop -= 1
-    for i in range(uint64(n)):
-        value = values[i]
-        values[kept], found[kept] = value, found[i]
-        kept += uint64(value <= limit)
-    return limit
-
-
-@kernel()
-def _update_nearest(squares: Any, first: int, best: Any, nearest: Any, limits: Any) -> None:
-    """Fold a tile of squared distances, whose columns start at `first`, into each row's unordered nearest."""
-    k = best.shape[1]
-    values, found = np.empty(squares.shape[1] + k + 64, np.float32), np.empty(squares.shape[1] + k, np.int32)
-    lows = np.empty(-(-3 * k // 64) * 64, np.float32)
-    for i in range(len(squares)):
-        n = k if first else 0
-        for j in range(n):
-            values[j], found[j] = best[i, j], nearest[i, j]
-        limit = limits[i] if first else _first_bound(squares[i], k, lows)
-        total = _collect(squares[i], limit, first, values, found, n)
-        if total > n:
-            limits[i] = _keep_smallest(values, found, total, k)
-            for j in range(k):
-                best[i, j], nearest[i, j] = values[j], found[j]
+    return _extend(queries, origin, False, n_query_rows), _extend(references, origin, True, padded(len(references)))
 
 
 @kernel(fastmath=FAST_SUMS)
-def _rank(queries: Any, references: Any, candidates: Any, own_row: int, rows: Any, distances: Any) -> None:
-    """Order the candidates by exact distance, leaving out a query's own row if `own_row` is not negative."""
-    squares = np.empty(candidates.shape[1], np.float32)
+def _direct_squares(queries: Any, by_dimension: Any) -> Any:
+    squares = np.full((len(queries), -(-by_dimension.shape[1] // 64) * 64), FAR, np.float32)
+    n = uint64(by_dimension.shape[1])
+    for i in range(len(queries)):
+        squares[i, :n] = 0
+        for d in range(len(by_dimension)):
+            value = queries[i, d]
+            for j in range(n):
+                squares[i, j] += (value - by_dimension[d, j]) ** 2
+    return squares
+
+
+@kernel(fastmath=FAST_SUMS)
+def _rank(queries: Any, references: Any, candidates: Any, own_rows: Any) -> tuple[Any, Any]:
+    """The candidates by exact distance, with a query's own row last."""
+    rows, distances = np.empty_like(candidates), np.empty(candidates.shape, np.float32)
+    n, width = uint64(candidates.shape[1]), uint64(queries.shape[1])
+    squares = np.empty(n, np.float32)
     for i in range(len(candidates)):
-        for j in range(len(squares)):
-            other, square = references[candidates[i, j]], np.float32(0)
-            for d in range(len(other)):
-                square += (queries[i, d] - other[d]) ** 2
-            squares[j] = np.inf if own_row >= 0 and candidates[i, j] == own_row + i else square
-        for j in range(len(squares)):
+        for j in range(n):
+            other, square = uint64(candidates[i, j]), np.float32(0)
+            for d in range(width):
+                square += (queries[i, d] - references[other, d]) ** 2
+            squares[j] = np.inf if candidates[i, j] == own_rows[i] else square
+        for j in range(n):
             place = np.int32(0)
-            for m in range(len(squares)):
+            for m in range(n):
                 place += np.int32((squares[m] < squares[j]) | ((squares[m] == squares[j]) & (m < j)))
-            if place < rows.shape[1]:
-                rows[i, place], distances[i, place] = candidates[i, j], np.sqrt(squares[j])
-
-
-def _tile_queries(right: Dense) -> int:
-    return TILE_QUERIES * max(1, 2048 // len(right))
-
-
-def _nearest(left: Dense, right: Dense, k: int) -> Any:
-    """For each row of `left`, the k nearest rows of `right`, in no order."""
-    best, nearest = np.empty((len(left), k), np.float32), np.empty((len(left), k), np.int32)
-    limits, tile = np.empty(len(left), np.float32), max(TILE_REFERENCES, -(-k // 32) * 64)
-    for first in range(0, len(right), tile):
-        _update_nearest(left @ right[first : first + tile].T, first, best, nearest, limits)
-    return nearest
-
-
-def neighbors(queries: Dense, references: Dense | None, k: int) -> tuple[Any, Dense]:
-    among_self = references is None
-    queries = np.require(queries, np.float32, "CW")
-    others = queries if references is None else np.require(references, np.float32, "CW")
-    left, right = _operands(queries, others)
-    n_candidates = min(k + among_self + SPARE_CANDIDATES, len(others))
-    rows, distances = np.empty((len(queries), k), np.int32), np.empty((len(queries), k), np.float32)
-
-    def work(first: int, last: int) -> None:
-        span = slice(first, last)
-        candidates = _nearest(left[span], right, n_candidates)
-        _rank(queries[span], others, candidates, first if among_self else -1, rows[span], distances[span])
-
-    for_tiles(work, len(queries), _tile_queries(right))
+            rows[i, place], distances[i, place] = candidates[i, j], np.sqrt(squares[j])
     return rows, distances
 
 
-def _all_nearest(queries: Dense, references: Dense, k: int) -> Any:
-    left, right = _operands(queries, references)
-    rows = np.empty((len(queries), k), np.int32)
+@kernel(fastmath=True)
+def _two_nearest(squares: Any, n: int) -> tuple[Any, Any]:
+    rows, distances = np.empty((len(squares), 2), np.int32), np.empty((len(squares), 2), np.float32)
+    bits = squares.view(np.int32)  # non-negative floats sort as their bits do
+    for i in range(len(squares)):
+        first = second = np.int64(1) << 62
+        for j in range(uint64(n)):
+            key = np.int64(bits[i, j]) << 8 | np.int64(j)
+            first, second = min(first, key), min(second, max(first, key))
+        for place, key in enumerate((first, second)):
+            rows[i, place], distances[i, place] = key & 255, np.sqrt(squares[i, key & 255])
+    return rows, distances
+
+
+def _room(n: int, k: int) -> tuple[Dense, Any, Dense]:
+    return np.empty((n, k), np.float32), np.empty((n, k), np.int32), np.empty(n, np.float32)
+
+
+def neighbors(queries: Dense, references: Dense | None, k: int) -> tuple[Any, Dense]:
+    queries = np.require(queries, np.float32, "CW")
+    others = queries if references is None else np.require(references, np.float32, "CW")
+    if references is not None and len(others) <= FEW_REFERENCES and k <= FEW_NEIGHBORS:
+        return _among_few(queries, others, k)
+    own_rows = np.arange(len(queries)) if references is None else np.full(len(queries), -1)
+    left, right = _operands(queries, others, len(queries))
+    n_candidates = min(k + (references is None) + SPARE_CANDIDATES, len(others))
+    tile = max(TILE_REFERENCES, padded(2 * n_candidates))
+    rows, distances = np.empty((len(queries), k), np.int32), np.empty((len(queries), k), np.float32)
+
+    def rank(which: Any, candidates: Any) -> None:
+        ranked = _rank(queries[which], others, candidates, own_rows[which])
+        rows[which], distances[which] = ranked[0][:, :k], ranked[1][:, :k]
 
     def work(first: int, last: int) -> None:
-        rows[first:last] = _nearest(left[first:last], right, k)
+        span = slice(first, last)
+        _, candidates, limits = room = _room(last - first, n_candidates)
+        for start in range(0, len(right), tile):
+            fold_nearest(left[span] @ right[start : start + tile].T, start, *room)
+        rank(span, candidates)
+        # Where rounding could have hidden a nearer point, search again with direct differences.
+        reach = distances[span, -1]
+        rounding = 1e-6 * (2 * np.sqrt(left[span, -2]) + reach) ** 2
+        unsure = first + np.flatnonzero((reach > 0) & (reach * reach + rounding >= limits))
+        if len(unsure) and n_candidates < len(others):
+            room = _room(len(unsure), n_candidates)
+            for start in range(0, len(others), tile):
+                fold_nearest(_direct_squares(queries[unsure], others[start : start + tile].T.copy()), start, *room)
+            rank(unsure, room[1])
 
-    for_tiles(work, len(queries), _tile_queries(right))
-    return rows
+    for_tiles(work, len(queries), TILE_QUERIES * max(1, 2048 // len(right)))
+    return rows, distances
+
+
+def _among_few(queries: Dense, references: Dense, k: int) -> tuple[Any, Dense]:
+    rows, distances = np.empty((len(queries), k), np.int32), np.empty((len(queries), k), np.float32)
+    by_dimension = np.zeros((references.shape[1], padded(len(references)) // (2 if len(references) <= 32 else 1)), "f")
+    by_dimension[:, : len(references)] = references.T
+
+    def work(first: int, last: int) -> None:
+        found = _two_nearest(_direct_squares(queries[first:last], by_dimension), len(references))
+        rows[first:last], distances[first:last] = found[0][:, :k], found[1][:, :k]
+
+    for_tiles(work, len(queries), 1024)
+    return rows, distances
 
 
 @kernel()
-def _mutual(forward: Any, backward: Any, place: Any) -> Any:
+def _fold_columns(squares: Any, first: int, best: Any, nearest: Any, limits: Any) -> None:
+    """`fold_nearest` on the columns from `first` on."""
+    columns = np.empty((2 * LANES, len(squares)), np.float32)
+    for done in range(0, len(best), len(columns)):
+        for row in range(0, len(squares), LANES):
+            transpose_square(squares, row, first + done, columns, 0)
+            transpose_square(squares, row, first + done + LANES, columns, LANES)
+        last = min(done + len(columns), len(best))
+        fold_nearest(columns[: last - done], 0, best[done:last], nearest[done:last], limits[done:last])
+
+
+@kernel()
+def _mutual(forward: Any, backward: Any) -> Any:
     pairs, n = np.empty((forward.size + 1, 2), np.int32), 0
-    for query in range(np.int32(len(forward))):
-        for reference in forward[query]:
-            row, found = backward[place[reference]], False
-            for j in range(uint64(len(row))):
-                found |= row[j] == np.int32(query)
+    for query in range(len(forward)):
+        for i in range(forward.shape[1]):
+            reference, found = uint64(forward[query, i]), False
+            for j in range(uint64(backward.shape[1])):
+                found |= backward[reference, j] == np.int32(query)
             pairs[n, 0], pairs[n, 1] = query, reference
             n += found
     return pairs[:n].copy()
 
 
 def mutual_pairs(queries: Dense, references: Dense, k_references: int, k_queries: int) -> Indices:
-    """Only references that some query chose are searched in return."""
+    """Where all distances fit in memory, one product serves both directions."""
+    if len(queries) * len(references) > MOST_DISTANCES_HELD:
+        return pairs_from_neighbors(np, neighbors, queries, references, k_references, k_queries)
     queries, references = (np.require(points, np.float32, "CW") for points in (queries, references))
-    forward = _all_nearest(queries, references, k_references)
-    chosen = np.zeros(len(references), bool)
-    chosen[forward] = True
-    return _mutual(forward, _all_nearest(references[chosen], queries, k_queries), chosen.cumsum() - 1)
+    left, right = _operands(queries, references, padded(len(queries)))
+    squares = np.empty((len(left), len(right)), np.float32)
+    squares[len(queries) :] = FAR
+    forward, backward = _room(len(queries), k_references), _room(len(references), k_queries)
+
+    def by_rows(first: int, last: int) -> None:
+        tile = np.matmul(left[first:last], right.T, out=squares[first:last])
+        fold_nearest(tile, 0, *(part[first:last] for part in forward))
+
+    def by_columns(first: int, last: int) -> None:
+        _fold_columns(squares, first, *(part[first:last] for part in backward))
+
+    for_tiles(by_rows, len(queries), TILE_QUERIES * max(1, 1024 // len(right)))
+    for_tiles(by_columns, len(references), 2 * TILE_QUERIES)
+    return _mutual(forward[1], backward[1])

@@ -7,7 +7,8 @@ import scipy.sparse as sp
 from numba import uint32, uint64
 
 from gpucorrect.backends.cpu.threads import FAST_SUMS, for_tiles, kernel
-from gpucorrect.backends.protocol import Block, Dense, Indices, RowSummary, Sparse
+from gpucorrect.backends.host import csr
+from gpucorrect.backends.protocol import Block, Dense, Indices, RowSummary
 
 VALUES_PER_TILE = 1 << 19
 
@@ -16,13 +17,6 @@ def rows_per_tile(block: Block) -> int:
     """Enough rows to outweigh the cost of handing a tile to a thread."""
     n_values = block.nnz if sp.issparse(block) else block.size
     return max(1, VALUES_PER_TILE * block.shape[0] // max(n_values, 1))
-
-
-def csr(data: Any, indices: Any, indptr: Any, shape: tuple[int, int]) -> Sparse:
-    """A CSR matrix around the given arrays. SciPy's constructor would scan them, and may copy them."""
-    matrix = sp.csr_matrix(shape, dtype=np.float32)
-    matrix.data, matrix.indices, matrix.indptr = data, indices, indptr
-    return matrix
 
 
 def flat(block: Block) -> tuple[Any, Any, Any]:

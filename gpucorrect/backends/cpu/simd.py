@@ -78,6 +78,31 @@ def at_most_mask(_: Any, array: Any, at: Any, limit: Any) -> Any:
 
 
 @intrinsic
+def transpose_square(_: Any, source: Any, row: Any, column: Any, target: Any, target_row: Any) -> Any:
+    """`target[target_row : target_row + 8, row : row + 8] = source[row : row + 8, column : column + 8].T`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        def addresses(kind: Any, array: Any, top: Any, left: Any) -> list[Any]:
+            width = builder.extract_value(context.make_array(kind)(context, builder, array).shape, 1)
+            places = [builder.add(builder.mul(builder.add(top, top.type(i)), width), left) for i in range(LANES)]
+            return [_address(context, builder, kind, array, at, LANES) for at in places]
+
+        rows = [builder.load(at, align=4) for at in addresses(source, args[0], args[1], args[2])]
+        for size in (1, 2, 4):  # swap the off-diagonal blocks of each square of twice this size
+            for i in (i for i in range(LANES) if not i & size):
+                upper = [j - size + LANES if j & size else j for j in range(LANES)]
+                lower = [j + LANES if j & size else j + size for j in range(LANES)]
+                rows[i], rows[i + size] = [
+                    builder.shuffle_vector(rows[i], rows[i + size], ir.Constant(ir.VectorType(_INT, LANES), picks))
+                    for picks in (upper, lower)
+                ]
+        for values, at in zip(rows, addresses(target, args[3], args[4], args[1]), strict=True):
+            builder.store(values, at, align=4)
+
+    return types.none(source, types.int64, types.int64, target, types.int64), build
+
+
+@intrinsic
 def lowest_bit(_: Any, mask: Any) -> Any:
     return types.int64(types.uint64), lambda _, builder, __, args: builder.cttz(args[0], cgutils.true_bit)
 

@@ -16,9 +16,9 @@ import numba
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the controller looks for it)
 from threadpoolctl import ThreadpoolController
 
-from gpucorrect.resources import usable_cores
+from gpucorrect.resources import prepare_caches, usable_cores
 
-kernel = partial(numba.njit, cache=True, nogil=True, error_model="numpy")
+kernel = partial(numba.njit, cache=prepare_caches(), nogil=True, error_model="numpy")
 # Sums may be reordered and fused, but NaN and infinity keep their meaning.
 FAST_SUMS = {"reassoc", "contract", "nsz"}
 

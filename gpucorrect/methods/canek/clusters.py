@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import dijkstra
 
+from gpucorrect.backends.host import csr
 from gpucorrect.backends.protocol import Backend, Dense, Indices, Sparse
 from gpucorrect.methods.canek.settings import Settings
 
@@ -25,13 +26,16 @@ def leading(backend: Backend, points: Dense, n_dims: int) -> Dense:
 
 def averaging_matrix(labels: Indices, n_groups: int) -> sp.csr_matrix:
     """Groups x rows: multiplying by it gives each group's mean."""
-    order, sizes = np.argsort(labels, kind="stable"), np.bincount(labels, minlength=n_groups)
-    shares = (1 / sizes[labels[order]]).astype(np.float32)
-    return sp.csr_matrix((shares, order, np.append(0, sizes.cumsum())), shape=(n_groups, len(labels)))
+    sizes = np.bincount(labels, minlength=n_groups)
+    order = np.argsort(labels.astype(np.min_scalar_type(n_groups)), kind="stable")  # narrow keys sort by radix
+    shares = np.repeat(1 / np.maximum(sizes, 1), sizes).astype(np.float32)
+    return csr(shares, order.astype(np.int32), np.append(0, sizes.cumsum()).astype(np.int32), (n_groups, len(labels)))
 
 
-def group_means(backend: Backend, points: Dense, labels: Indices) -> Dense:
-    return backend.grouped_sums(backend.asarray(averaging_matrix(labels, int(labels.max()) + 1)), points)
+def group_means(backend: Backend, points: Dense, labels: Indices, n_groups: int | None = None) -> Dense:
+    """An empty group gets zeros."""
+    averaging = averaging_matrix(labels, n_groups or int(labels.max()) + 1)
+    return backend.grouped_sums(backend.asarray(averaging), points)
 
 
 def find_clusters(backend: Backend, points: Dense, sample: Indices, settings: Settings) -> Clusters:

@@ -8,8 +8,9 @@ import scipy.sparse as sp
 from scipy.sparse.csgraph import breadth_first_order
 
 from gpucorrect.backends.protocol import Indices
-from gpucorrect.methods.canek.calibration import Floats
 from gpucorrect.methods.canek.ledger import Entry
+from gpucorrect.methods.canek.overlap import Overlap
+from gpucorrect.methods.canek.shape import Floats
 from gpucorrect.methods.design import Design
 
 
@@ -22,7 +23,6 @@ def diagnose(design: Design, entries: list[Entry], centers: Floats, shifts: Floa
     firsts, merge = n_clusters.cumsum() - n_clusters, np.repeat(np.arange(len(entries)), n_clusters)
     cells = np.concatenate([np.bincount(entry.labels) for entry in entries])
     mean_shifts = np.add.reduceat(shifts * cells[:, None], firsts) / np.add.reduceat(cells, firsts)[:, None]
-    calibrations = [entry.calibration for entry in entries]
     merges = {
         "batch": names,
         "level": [design.batches[entry.batch].level for entry in entries],
@@ -31,31 +31,27 @@ def diagnose(design: Design, entries: list[Entry], centers: Floats, shifts: Floa
         "pairs": [entry.pairs.sum() for entry in entries],
         "paired_share": [entry.paired_share for entry in entries],
         "shift": np.linalg.norm(mean_shifts, axis=1),
-        "ambiguous": [found is not None and found.agreement < 0.5 for found in calibrations],
+        "ambiguous": [entry.overlap is not Overlap.SHARED for entry in entries],
+        "kept_apart": [entry.overlap is Overlap.NONE for entry in entries],
     }
-    trust = [np.ones(n) if found is None else found.trust for n, found in zip(n_clusters, calibrations, strict=True)]
     edges = np.concatenate([entry.edges + first for entry, first in zip(entries, firsts, strict=True)])
     clusters = {
         "merge": merge,
         "batch": names[merge],
         "cells": cells,
         "pairs": np.concatenate([entry.pairs for entry in entries]),
-        "trust": np.concatenate(trust),
+        "trust": np.concatenate([entry.trust for entry in entries]),
         "shift": np.linalg.norm(shifts, axis=1),
         "parent": _parents(edges, firsts, len(cells)),
     }
     return {
         "reference": fixed,
         "order": list(dict.fromkeys([*fixed, *names])),
-        "merges": _table(merges),
-        "clusters": _table(clusters),
+        "merges": pd.DataFrame(merges),
+        "clusters": pd.DataFrame(clusters),
         "centers": centers,
         "shifts": shifts,
     }
-
-
-def _table(columns: dict[str, Any]) -> pd.DataFrame:
-    return pd.DataFrame(columns)
 
 
 def _parents(edges: Indices, roots: Indices, n_clusters: int) -> Indices:

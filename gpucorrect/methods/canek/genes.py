@@ -9,9 +9,10 @@ import scipy.sparse as sp
 from gpucorrect.backends.protocol import Backend, Dense, Indices
 from gpucorrect.matrix import Matrix
 from gpucorrect.matrix.memory import MemorySource
-from gpucorrect.methods.canek.calibration import Calibration, Floats
+from gpucorrect.methods.canek.calibration import Calibration
 from gpucorrect.methods.canek.clusters import averaging_matrix
 from gpucorrect.methods.canek.pools import Pools
+from gpucorrect.methods.canek.shape import Floats
 
 MEDIAN_EXTRA_VARIANCE = 0.5
 """The median of several normal values varies about one and a half times as much as their mean."""
@@ -27,6 +28,8 @@ class Step:
     """Over all cells."""
     clusters: slice
     """Its place among the clusters of all merges."""
+    shifts: Dense
+    """Clusters x dimensions of the embedding."""
     calibration: Calibration | None
 
 
@@ -120,7 +123,7 @@ def _denoised(backend: Backend, medians: Dense, scatter: Floats, step: Step, loa
     shrink = (restore @ patterns * (1 - threshold / np.maximum(power, threshold))) @ patterns.T @ whiten
     trusted = np.diag(calibration.trust) + (1 - calibration.trust)[:, None] * calibration.fallback
     vectors = backend.asarray((trusted @ shrink).astype(np.float32)) @ medians
-    return vectors if loadings is None else vectors + backend.asarray(calibration.shifts) @ loadings.T
+    return vectors if loadings is None else vectors + step.shifts @ loadings.T
 
 
 def _noise_covariance(pools: Pools, scatter: Floats) -> Floats:

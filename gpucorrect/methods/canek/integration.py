@@ -16,7 +16,7 @@ from gpucorrect.progress import track
 
 FEW_BATCHES = 8
 """So few are ranked again after every merge."""
-REFERENCE_FACTOR = 2.0
+REFERENCE_FACTOR = 1.6
 
 
 class GrowingReference:

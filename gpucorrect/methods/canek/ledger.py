@@ -1,7 +1,6 @@
 """What the merges have found so far."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -9,6 +8,8 @@ import scipy.sparse as sp
 from gpucorrect.backends.protocol import Backend, Dense, Indices
 from gpucorrect.methods.canek.genes import Step
 from gpucorrect.methods.canek.merge import Merge
+from gpucorrect.methods.canek.overlap import Overlap
+from gpucorrect.methods.canek.shape import Floats
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,8 @@ class Entry:
     pairs: Indices
     """How many each cluster has."""
     paired_share: float
-    calibration: Any
+    trust: Floats
+    overlap: Overlap
 
 
 class Ledger:
@@ -36,7 +38,8 @@ class Ledger:
     def add(self, backend: Backend, batch: int, rows: Indices, reference_rows: Indices, merge: Merge) -> None:
         labels, paired, n_clusters = merge.clusters.labels, merge.sample[merge.pairs[:, 0]], len(merge.shifts)
         pools = merge.pools.of_cells(np.concatenate([rows[merge.sample], reference_rows]), self.n_cells)
-        self.steps.append(Step(pools, slice(self.n_clusters, self.n_clusters + n_clusters), merge.calibration))
+        place = slice(self.n_clusters, self.n_clusters + n_clusters)
+        self.steps.append(Step(pools, place, merge.shifts, merge.calibration))
         self.entries.append(
             Entry(
                 batch,
@@ -47,7 +50,8 @@ class Ledger:
                 merge.clusters.edges,
                 np.bincount(labels[paired], minlength=n_clusters),
                 np.count_nonzero(np.bincount(paired)) / len(merge.sample),
-                merge.calibration,
+                np.ones(n_clusters) if merge.calibration is None else merge.calibration.trust,
+                merge.overlap,
             )
         )
         self.n_clusters += n_clusters

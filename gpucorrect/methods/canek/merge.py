@@ -1,11 +1,11 @@
 """One merge: cluster the query, pair it with the reference, and estimate each cluster's vector."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpucorrect.backends.protocol import Backend, Dense, Indices, Sparse
-from gpucorrect.methods.canek import calibration as calibrating
+from gpucorrect.methods.canek.calibration import Calibration, calibrate
 from gpucorrect.methods.canek.clusters import (
     Clusters,
     absorbing_clusters,
@@ -14,9 +14,12 @@ from gpucorrect.methods.canek.clusters import (
     memberships,
     regroup,
 )
+from gpucorrect.methods.canek.overlap import Overlap, judge_overlap
 from gpucorrect.methods.canek.pairs import find_pairs, neighbor_count, without_outliers
 from gpucorrect.methods.canek.pools import Pools, deal_pools, pooled_medians
 from gpucorrect.methods.canek.settings import Settings
+from gpucorrect.methods.canek.settling import settling_steps
+from gpucorrect.methods.canek.shape import describe_shape
 from gpucorrect.methods.canek.sketch import sample_size, sketch
 
 MOST_CLUSTERED = 20_000
@@ -26,7 +29,7 @@ MOST_CLUSTERED = 20_000
 @dataclass(frozen=True)
 class Merge:
     sample: Indices
-    """The query cells that were offered for pairing."""
+    """The query cells that were offered for pairing, cluster by cluster."""
     clusters: Clusters
     weights: Sparse
     """Query cells x clusters."""
@@ -36,7 +39,8 @@ class Merge:
     """Columns are the cells of `sample`, then the reference."""
     shifts: Dense
     """Clusters x dimensions."""
-    calibration: calibrating.Calibration | None
+    calibration: Calibration | None = None
+    overlap: Overlap = Overlap.SHARED
 
 
 def merge(backend: Backend, query: Dense, reference: Dense, settings: Settings) -> Merge:
@@ -45,37 +49,61 @@ def merge(backend: Backend, query: Dense, reference: Dense, settings: Settings) 
     lead = leading(backend, query, settings.cluster_dims)
     clusters = find_clusters(backend, lead, sample[:MOST_CLUSTERED], settings)
     sample = sample[np.argsort(clusters.labels[sample], kind="stable")]
-    labels, points = clusters.labels[sample], backend.take(query, sample)
-    n_clusters, cells = len(clusters.centers), backend.stack([points, reference])
     weights = memberships(backend, lead, clusters, settings)
-    sample_weights = backend.take(weights, sample)
-    shape = calibrating.describe_shape(backend.to_host(points), labels) if settings.calibrate else None
+    cells = backend.stack([backend.take(query, sample), reference])
+    found = _pair_in_rounds(backend, cells, sample, clusters, weights, settings)
+    if found.calibration is not None:
+        return _concluded(backend, query, cells, found, found.calibration)
+    return _without_thin_clusters(backend, lead, cells, found, settings)
 
-    moved, calibration = points, None
-    for round_number in range(settings.rounds):
+
+def _pair_in_rounds(
+    backend: Backend, cells: Dense, sample: Indices, clusters: Clusters, weights: Sparse, settings: Settings
+) -> Merge:
+    """First pairs lie on the facing sides of the two clouds, so each round pairs again from the corrected places."""
+    points, reference, labels = cells[: len(sample)], cells[len(sample) :], clusters.labels[sample]
+    shape = describe_shape(backend, points, labels) if settings.calibrate else None
+    sample_weights, moved, calibration = backend.take(weights, sample), points, None
+    for done in range(1, settings.rounds + 1):
         pairs = find_pairs(backend, moved, reference, settings)
         if settings.filter_pairs:
             pairs = without_outliers(backend, moved, reference, pairs, labels)
-        pools = deal_pools(pairs, labels, n_clusters, len(reference), settings.pools)
+        pools = deal_pools(pairs, labels, len(clusters.centers), len(reference), settings.pools)
         shifts = pooled_medians(backend, pools, cells)
         if shape is not None:
-            medians = backend.to_host(shifts)
-            calibration = calibrating.calibrate(
-                medians, shape, pairs, labels, len(reference), round_number, calibration
-            )
-            shifts = backend.asarray(calibration.shifts)
-        if round_number + 1 < settings.rounds:
+            calibration = calibrate(backend.to_host(shifts), shape, pairs, labels)
+            # Until the batch as a whole is in place, a cluster's pairs say little about the cluster.
+            departures = calibration.departures * (done > 1 or settings.rounds == 1)
+            shifts = backend.asarray((calibration.batch_shift + departures).astype(np.float32))
+        if done < settings.rounds:
             moved = backend.apply(points, sample_weights, shifts)
-
-    per_neighbor = np.ceil(
-        np.bincount(labels[pairs[:, 0]], minlength=n_clusters) / neighbor_count(len(query), settings)
-    )
-    enough = per_neighbor > settings.fewest_pairs * np.bincount(labels)
-    if settings.fewest_pairs and not enough.all():
-        absorbing = absorbing_clusters(backend, clusters, enough)
-        clusters = regroup(backend, lead, absorbing[clusters.labels])
-        weights = memberships(backend, lead, clusters, settings)
-        pairs = pairs[enough[labels[pairs[:, 0]]]] if enough.any() else pairs
-        pools = deal_pools(pairs, absorbing[labels], len(clusters.centers), len(reference), settings.pools)
-        shifts = pooled_medians(backend, pools, cells)
     return Merge(sample, clusters, weights, pairs, pools, shifts, calibration)
+
+
+def _concluded(backend: Backend, query: Dense, cells: Dense, found: Merge, calibration: Calibration) -> Merge:
+    """Leave the batch alone if it shares nothing with the reference; otherwise let its clusters settle."""
+    points, reference, labels = cells[: len(found.sample)], cells[len(found.sample) :], found.clusters.labels
+    shift = float(np.linalg.norm(calibration.batch_shift))
+    overlap = judge_overlap(backend, points, reference, found.pairs, calibration.trust[labels[found.sample]], shift)
+    if overlap is Overlap.NONE:
+        distrusted = replace(calibration, trust=0 * calibration.trust, fallback=0 * calibration.fallback)
+        return replace(found, shifts=0 * found.shifts, calibration=distrusted, overlap=overlap)
+    steps = settling_steps(backend, backend.apply(query, found.weights, found.shifts), labels, reference)
+    steps = steps * calibration.evidence * calibration.trust[:, None]
+    return replace(found, shifts=found.shifts + backend.asarray(steps.astype(np.float32)), overlap=overlap)
+
+
+def _without_thin_clusters(backend: Backend, lead: Dense, cells: Dense, found: Merge, settings: Settings) -> Merge:
+    """A cluster with too few pairs joins its nearest neighbour on the tree, and the tree is built again."""
+    labels = found.clusters.labels[found.sample]
+    of_pairs, sizes = labels[found.pairs[:, 0]], np.bincount(labels)
+    per_neighbor = np.ceil(np.bincount(of_pairs, minlength=len(sizes)) / neighbor_count(len(lead), settings))
+    enough = per_neighbor > settings.fewest_pairs * sizes
+    if enough.all():
+        return found
+    absorbing = absorbing_clusters(backend, found.clusters, enough)
+    clusters = regroup(backend, lead, absorbing[found.clusters.labels])
+    pairs = found.pairs[enough[of_pairs]] if enough.any() else found.pairs
+    pools = deal_pools(pairs, absorbing[labels], len(clusters.centers), len(cells) - len(labels), settings.pools)
+    weights = memberships(backend, lead, clusters, settings)
+    return Merge(found.sample, clusters, weights, pairs, pools, pooled_medians(backend, pools, cells))

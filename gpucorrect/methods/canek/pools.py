@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
+from gpucorrect.backends.host import csr
 from gpucorrect.backends.protocol import Backend, Block, Dense, Indices
 
 
@@ -17,10 +18,11 @@ class Pools:
 
     def of_cells(self, rows: Indices, n_cells: int) -> "Pools":
         """The same pools, with column j moved to `rows[j]`."""
-        local = self.matrix
-        matrix = sp.csr_matrix((local.data.copy(), rows[local.indices], local.indptr.copy()), (local.shape[0], n_cells))
-        matrix.sum_duplicates()
-        return Pools(matrix, self.offsets)
+        by_cell = self.matrix.tocsc()  # sorts by counting, where sum_duplicates alone would compare
+        by_cell.sum_duplicates()
+        order = np.argsort(rows)
+        local = by_cell[:, order].tocsr()
+        return Pools(csr(local.data, rows[order][local.indices], local.indptr, (local.shape[0], n_cells)), self.offsets)
 
 
 def deal_pools(pairs: Indices, labels: Indices, n_clusters: int, n_reference: int, n_pools: int | None) -> Pools:
@@ -31,24 +33,22 @@ def deal_pools(pairs: Indices, labels: Indices, n_clusters: int, n_reference: in
     """
     if n_pools is None:
         per_cluster = np.bincount(labels[pairs[:, 0]], minlength=n_clusters)
-        starts = np.arange(len(pairs) + 1)
+        starts, shares = np.arange(len(pairs) + 1), np.ones(len(pairs))
     else:
         per_cell = np.bincount(pairs[:, 0], minlength=len(labels))
-        cell_starts = np.append(0, per_cell[per_cell > 0].cumsum())
-        n_paired = np.bincount(labels[per_cell > 0], minlength=n_clusters)
+        n_paired, per_cell = np.bincount(labels[per_cell > 0], minlength=n_clusters), per_cell[per_cell > 0]
         per_cluster = np.minimum(n_paired, n_pools)
         cluster = np.repeat(np.arange(n_clusters), per_cluster)
         rank = np.arange(len(cluster)) - (per_cluster.cumsum() - per_cluster)[cluster]
-        first_cell = (n_paired.cumsum() - n_paired)[cluster] + rank * n_paired[cluster] // per_cluster[cluster]
-        starts = np.append(cell_starts[first_cell], len(pairs))
-    sizes = np.diff(starts)
-    shares = np.empty((len(pairs), 2), np.float32)
-    shares[:, 1] = np.repeat(1 / sizes, sizes)
-    shares[:, 0] = -shares[:, 1]
-    columns = pairs.astype(np.int32)
+        first_cells = (n_paired.cumsum() - n_paired)[cluster] + rank * n_paired[cluster] // per_cluster[cluster]
+        n_cells = np.diff(first_cells, append=len(per_cell))
+        starts = np.append((per_cell.cumsum() - per_cell)[first_cells], len(pairs))
+        # Each query cell has one vote, or the quiet cells at a cluster's centre, with most pairs, would decide.
+        shares = np.repeat(1 / (per_cell * np.repeat(n_cells, n_cells)), per_cell)
+    values, columns = np.empty((len(pairs), 2), np.float32), pairs.astype(np.int32, order="C")
+    values[:, 0], values[:, 1] = -shares, shares
     columns[:, 1] += len(labels)
-    shape = len(sizes), len(labels) + n_reference
-    matrix = sp.csr_matrix((shares.ravel(), columns.ravel(), 2 * starts.astype(np.int32)), shape)
+    matrix = csr(values.ravel(), columns.ravel(), 2 * starts, (len(starts) - 1, len(labels) + n_reference))
     return Pools(matrix, np.append(0, per_cluster.cumsum()))
 
 

@@ -12,7 +12,7 @@ RARE_CONTRAST = 1.2
 
 def sample_size(n_cells: int) -> int:
     """Pairing costs the product of two samples' sizes, so a square root keeps it linear in cells."""
-    return max(int(16 * np.sqrt(n_cells)), 800)
+    return max(int(15 * np.sqrt(n_cells)), 800)
 
 
 def sketch(backend: Backend, points: Dense, size: int) -> Indices:

@@ -1,0 +1,60 @@
+"""Telling a cluster's own batch effect from a match with the wrong cell type.
+
+A type that the reference lacks still finds pairs, in a related type. Its departure from the batch-wide vector is
+then biology, and shows in one of four ways.
+"""
+
+import numpy as np
+
+from gpucorrect.methods.canek.shape import TINY, Floats, Shape, ramp, squared_distances, squared_lengths
+
+# Each pair of limits is where trust starts to fall and where it ends.
+LENGTH = 0.68, 1.02
+TURN = 0.04, 0.064
+STRETCH = 0.66, 0.91
+PAIRED_SHARE = 0.35, 0.0
+# A strong batch effect brings large departures with it, so it widens the first two.
+LENGTH_PER_SHIFT, TURN_PER_SHIFT = 0.1, 2.6
+
+
+def cluster_trust(
+    shape: Shape, departures: Floats, errors: Floats, paired: Floats, shares: Floats, batch_shift: Floats
+) -> Floats:
+    """From 0 to 1 for each cluster.
+
+    `errors` are the departures' squared standard errors, `paired` counts the cells that found pairs, and `shares`
+    are the clusters' parts in the batch-wide vector.
+    """
+    lengths, shift = np.sqrt(squared_lengths(departures)), float(np.linalg.norm(batch_shift))
+    signs = [
+        (lengths / (shape.spread + LENGTH_PER_SHIFT * shift), LENGTH),
+        (_turn(shape, departures, errors, paired, shares) / (1 + TURN_PER_SHIFT * shift / shape.radius), TURN),
+        (_stretch(shape, departures, errors, paired, lengths), STRETCH),
+    ]
+    trust = np.min([ramp(values, end, start) for values, (start, end) in signs], axis=0)
+    return trust * ramp(paired / shape.sizes, *PAIRED_SHARE[::-1])
+
+
+def _turn(shape: Shape, departures: Floats, errors: Floats, paired: Floats, shares: Floats) -> Floats:
+    """One minus the cosine between how a cluster stands out from its batch and how its match does.
+
+    Parts of one population share their evidence. Deeper sequencing scales these vectors but does not turn them.
+    """
+    own = shape.centers - shares @ shape.centers
+    matched = own + departures
+    product = np.sqrt(squared_lengths(own) * squared_lengths(matched))
+    # The added variance mutes clusters so near the batch's centre that they have no direction.
+    turn = (product - np.vecdot(own, matched) - errors / 2) / (product + 0.08 * shape.variances.sum(axis=1))
+    kin = (1 - shape.apart) * paired
+    np.fill_diagonal(kin, paired / KIN + TINY)
+    return kin @ turn / kin.sum(axis=1)
+
+
+KIN = 0.75
+
+
+def _stretch(shape: Shape, departures: Floats, errors: Floats, paired: Floats, lengths: Floats) -> Floats:
+    """How far a cluster would move against one that departs less, as a share of the distance between them."""
+    relative = np.sqrt(np.maximum(squared_distances(departures) - errors[:, None] - errors, 0))
+    steadier = (lengths < lengths[:, None]) & (paired > 0)
+    return (relative / shape.distances * steadier).max(axis=1)
