@@ -91,9 +91,7 @@ def _split(text: str, separator: str) -> list[str]:
 
 
 def _trimmed(fields: list[str]) -> list[str]:
-    while fields and not fields[-1]:
-        fields = fields[:-1]
-    return fields
+    return fields[: next((end for end in range(len(fields), 0, -1) if fields[end - 1]), 0)]
 
 
 def _find_layout(path: Path, lines: Iterator[Line]) -> TextTable:

@@ -58,7 +58,7 @@ def assert_is_the_table(adata):
 @pytest.mark.parametrize("form", SAVED_AS)
 @pytest.mark.parametrize("values_at_once", [1, 1000])
 def test_ways_of_saving(form, values_at_once, read, monkeypatch):
-    monkeypatch.setattr("gpucorrect.io.tables.VALUES_AT_ONCE", values_at_once)
+    monkeypatch.setattr("gpucorrect.io.parser.VALUES_AT_ONCE", values_at_once)
     assert_is_the_table(read(SAVED_AS[form]))
 
 
