@@ -7,15 +7,14 @@ import numpy as np
 from gpucorrect.backends.protocol import Indices
 from gpucorrect.methods.canek.ledger import Ledger
 from gpucorrect.methods.canek.merge import merge
-from gpucorrect.methods.canek.order import ORDER_DIMS, rank_by_pairs
+from gpucorrect.methods.canek.order import scorer
+from gpucorrect.methods.canek.overlap import Overlap
 from gpucorrect.methods.canek.settings import Settings
 from gpucorrect.methods.canek.sketch import sample_size, sketch
 from gpucorrect.methods.canek.spaces import Space
 from gpucorrect.methods.design import Design
 from gpucorrect.progress import track
 
-FEW_BATCHES = 8
-"""So few are ranked again after every merge."""
 REFERENCE_FACTOR = 1.6
 
 
@@ -25,7 +24,7 @@ class GrowingReference:
     def __init__(self, space: Space, sketched: bool) -> None:
         self._space, self._sketched = space, sketched
         self.n_cells = 0
-        self._rows = np.empty(0, np.int64)
+        self.all_rows = np.empty(0, np.int64)
         self._keys = np.empty(0)
 
     def add(self, rows: Indices, places: Indices, size: int) -> None:
@@ -34,20 +33,17 @@ class GrowingReference:
         # A batch's rows are in random order, so the lowest keys are a fair sample of all batches.
         keys = np.concatenate([self._keys, (places + 0.5) / len(rows)])
         order = np.argsort(keys, kind="stable")
-        self._rows, self._keys = np.concatenate([self._rows, rows[places]])[order], keys[order]
+        self.all_rows, self._keys = np.concatenate([self.all_rows, rows[places]])[order], keys[order]
         kept = self._sketch(size)
-        self._rows, self._keys = self._rows[kept], self._keys[kept]
+        self.all_rows, self._keys = self.all_rows[kept], self._keys[kept]
 
     def rows(self, size: int) -> Indices:
-        return self._rows[self._sketch(size)]
-
-    def head(self, size: int) -> Indices:
-        return self._rows[:size]
+        return self.all_rows[self._sketch(size)]
 
     def _sketch(self, size: int) -> Indices | slice:
-        if not self._sketched or len(self._rows) <= size:
+        if not self._sketched or len(self.all_rows) <= size:
             return slice(None)
-        return sketch(self._space.backend, self._space.embed([self._rows])[0], size)
+        return sketch(self._space.backend, self._space.embed([self.all_rows])[0], size)
 
 
 def reference_size(n_query_cells: int) -> int:
@@ -77,29 +73,30 @@ def _merge_level(space: Space, design: Design, level: list[int], settings: Setti
     for code in fixed:
         reference.add(batches[code].rows, np.arange(len(batches[code].rows)), size)
 
-    ranked_at = 0
-    while waiting:
-        stale = len(level) <= FEW_BATCHES or reference.n_cells >= settings.rerank_growth * ranked_at
-        if settings.hierarchical and len(waiting) > 1 and stale:
-            waiting, ranked_at = _ranked(space, design, waiting, reference, settings), reference.n_cells
-        code = waiting.pop(0)
+    def try_merge(code: int, last_chance: bool) -> bool:
         rows = batches[code].rows
         reference_rows = reference.rows(reference_size(len(rows)))
         points, reference_points = space.embed([rows, reference_rows])
         found = merge(space.backend, points, reference_points, settings)
+        if found.overlap is Overlap.NONE and not last_chance:
+            return False
         ledger.add(space.backend, code, rows, reference_rows, found)
         space.move(rows, points, found, ledger)
-        if waiting:
-            reference.add(rows, found.sample, size)
+        reference.add(rows, found.sample, size)
+        return True
+
+    # A batch that shares nothing with the reference waits, since a later batch may bring its cell types.
+    ranked_at, strangers = 0, []
+    score = scorer(space, {code: batches[code].rows for code in waiting}, settings) if settings.hierarchical else None
+    while waiting:
+        if score is not None and len(waiting) > 1 and reference.n_cells >= settings.rerank_growth * ranked_at:
+            waiting = [waiting[i] for i in np.argsort(-score(reference.all_rows, waiting), kind="stable")]
+            ranked_at = reference.n_cells
+        code = waiting.pop(0)
+        if try_merge(code, last_chance=not waiting and not strangers):
+            yield
+        else:
+            strangers.append(code)
+    for code in strangers:
+        try_merge(code, last_chance=True)
         yield
-
-
-def _ranked(
-    space: Space, design: Design, waiting: list[int], reference: GrowingReference, settings: Settings
-) -> list[int]:
-    most, n_neighbors = (200, 10) if settings.sketch else (2000, settings.n_neighbors)
-    groups = [design.batches[code].rows for code in waiting]
-    fixed, *samples = space.embed([reference.head(2 * most), *(rows[:most] for rows in groups)], ORDER_DIMS)
-    return [
-        waiting[i] for i in rank_by_pairs(space.backend, fixed, samples, [len(rows) for rows in groups], n_neighbors)
-    ]

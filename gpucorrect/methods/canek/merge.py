@@ -51,19 +51,34 @@ def merge(backend: Backend, query: Dense, reference: Dense, settings: Settings) 
     sample = sample[np.argsort(clusters.labels[sample], kind="stable")]
     weights = memberships(backend, lead, clusters, settings)
     cells = backend.stack([backend.take(query, sample), reference])
-    found = _pair_in_rounds(backend, cells, sample, clusters, weights, settings)
-    if found.calibration is not None:
-        return _concluded(backend, query, cells, found, found.calibration)
-    return _without_thin_clusters(backend, lead, cells, found, settings)
+    points = cells[: len(sample)]
+    found = _pair_in_rounds(backend, cells, points, sample, clusters, weights, settings)
+    if not settings.calibrate:
+        return _without_thin_clusters(backend, lead, cells, found, settings)
+    if found.overlap is not Overlap.SHARED:
+        # A batch effect larger than the gaps between types misleads the first pairs, so start again from equal means.
+        start = points + (reference.mean(axis=0) - points.mean(axis=0))
+        again = _pair_in_rounds(backend, cells, start, sample, clusters, weights, settings)
+        found = again if again.overlap is Overlap.SHARED else found
+    return _concluded(backend, query, reference, found)
 
 
 def _pair_in_rounds(
-    backend: Backend, cells: Dense, sample: Indices, clusters: Clusters, weights: Sparse, settings: Settings
+    backend: Backend,
+    cells: Dense,
+    moved: Dense,
+    sample: Indices,
+    clusters: Clusters,
+    weights: Sparse,
+    settings: Settings,
 ) -> Merge:
-    """First pairs lie on the facing sides of the two clouds, so each round pairs again from the corrected places."""
+    """First pairs lie on the facing sides of the two clouds, so each round pairs again from the corrected places.
+
+    `cells` are the sample and then the reference, and `moved` is where the sample starts.
+    """
     points, reference, labels = cells[: len(sample)], cells[len(sample) :], clusters.labels[sample]
     shape = describe_shape(backend, points, labels) if settings.calibrate else None
-    sample_weights, moved, calibration = backend.take(weights, sample), points, None
+    sample_weights, calibration = backend.take(weights, sample), None
     for done in range(1, settings.rounds + 1):
         pairs = find_pairs(backend, moved, reference, settings)
         if settings.filter_pairs:
@@ -77,20 +92,23 @@ def _pair_in_rounds(
             shifts = backend.asarray((calibration.batch_shift + departures).astype(np.float32))
         if done < settings.rounds:
             moved = backend.apply(points, sample_weights, shifts)
-    return Merge(sample, clusters, weights, pairs, pools, shifts, calibration)
+    overlap = Overlap.SHARED
+    if calibration is not None:
+        shift = float(np.linalg.norm(calibration.batch_shift))
+        overlap = judge_overlap(backend, points, reference, pairs, calibration.trust[labels], shift)
+    return Merge(sample, clusters, weights, pairs, pools, shifts, calibration, overlap)
 
 
-def _concluded(backend: Backend, query: Dense, cells: Dense, found: Merge, calibration: Calibration) -> Merge:
+def _concluded(backend: Backend, query: Dense, reference: Dense, found: Merge) -> Merge:
     """Leave the batch alone if it shares nothing with the reference; otherwise let its clusters settle."""
-    points, reference, labels = cells[: len(found.sample)], cells[len(found.sample) :], found.clusters.labels
-    shift = float(np.linalg.norm(calibration.batch_shift))
-    overlap = judge_overlap(backend, points, reference, found.pairs, calibration.trust[labels[found.sample]], shift)
-    if overlap is Overlap.NONE:
+    calibration = found.calibration
+    assert calibration is not None
+    if found.overlap is Overlap.NONE:
         distrusted = replace(calibration, trust=0 * calibration.trust, fallback=0 * calibration.fallback)
-        return replace(found, shifts=0 * found.shifts, calibration=distrusted, overlap=overlap)
-    steps = settling_steps(backend, backend.apply(query, found.weights, found.shifts), labels, reference)
+        return replace(found, shifts=0 * found.shifts, calibration=distrusted)
+    steps = settling_steps(backend, backend.apply(query, found.weights, found.shifts), found.clusters.labels, reference)
     steps = steps * calibration.evidence * calibration.trust[:, None]
-    return replace(found, shifts=found.shifts + backend.asarray(steps.astype(np.float32)), overlap=overlap)
+    return replace(found, shifts=found.shifts + backend.asarray(steps.astype(np.float32)))
 
 
 def _without_thin_clusters(backend: Backend, lead: Dense, cells: Dense, found: Merge, settings: Settings) -> Merge:

@@ -33,8 +33,10 @@ class Settings:
     rounds: int = 1
     calibrate: bool = False
     """Shrink vectors by their standard errors, and distrust outlying clusters."""
+    order_by_pairs: bool = True
+    """If not, by the likeness of covariances."""
     rerank_growth: float = 1.0
-    """With many batches waiting, they are ranked again once the reference has grown by this factor."""
+    """Waiting batches are ranked again once the reference has grown by this factor."""
 
 
 FLAVORS = {
@@ -51,7 +53,8 @@ FLAVORS = {
         pools=6,
         rounds=4,
         calibrate=True,
-        rerank_growth=4.0,
+        order_by_pairs=False,
+        rerank_growth=1.1,
     ),
     "paper": Settings(),
 }
