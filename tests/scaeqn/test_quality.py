@@ -30,7 +30,9 @@ def mixing(adata):
     for rows in adata.obs.groupby("cell_type", observed=True).indices.values():
         if len(rows) >= 40:
             batch = adata.obs["batch"].cat.codes.to_numpy()[rows]
-            near = NearestNeighbors(n_neighbors=10).fit(adata.obsm["X_scaeqn"][rows]).kneighbors()[1]
+            near = (
+                NearestNeighbors(n_neighbors=min(30, len(rows) // 4)).fit(adata.obsm["X_scaeqn"][rows]).kneighbors()[1]
+            )
             found += (batch[near] != batch[:, None]).mean() * len(rows)
             by_chance += (batch != batch[:, None]).mean() * len(rows)
     return found / by_chance
@@ -67,11 +69,10 @@ def test_types_that_batches_do_not_share_stay_apart():
     assert ari(adata) > 0.95
 
 
-def test_a_random_split_is_left_nearly_alone():
+def test_a_random_split_is_left_alone():
     adata = simulate(800, 2, n_genes=400, batch_effect=0)
     gpucorrect.scaeqn(adata)
-    before = logged(adata.X)
-    assert np.square(adata.layers["scaeqn"] - before).mean() < 1e-3 * before.var(axis=0).mean()
+    np.testing.assert_allclose(adata.layers["scaeqn"], logged(adata.X), rtol=1e-5)
 
 
 def test_within_keeps_the_difference_between_levels():

@@ -4,6 +4,8 @@ A cell's scores are modelled as `memberships @ (means[level] + effects[batch])`.
 root-mean-square distance from their batch's mean.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -13,6 +15,7 @@ from gpucorrect.methods.scaeqn.tensors import ROWS_PER_CHUNK
 # Prior variances, relative to the noise, of a batch's effect on all clusters alike and on each cluster alone.
 SHARED_VARIANCE = 10.0
 LOCAL_VARIANCE = 1.0
+WEAKEST_SIGNAL = 0.3
 ROBUST_STEPS = 4
 TRUSTED_DEPARTURE = 0.5
 TRUSTED_SHARE_OF_SHIFT = 0.7
@@ -24,15 +27,31 @@ def batch_shifts(scores: Tensor, memberships: Tensor, groups: Groups) -> Tensor:
     parts = list(zip(memberships.split(sizes), scores.split(sizes), strict=True))
     overlaps = torch.stack([_product(shares, shares) for shares, _ in parts])
     sums = torch.stack([_product(*part) for part in parts])
-    references = torch.as_tensor(groups.references, device=scores.device)
-    sum_of_squares = scores.norm(dim=1).double().square().sum()
+    levels, cells = torch.as_tensor(groups.references, device=scores.device), overlaps.sum(dim=2)
+    means, effects, degrees = _regress(overlaps, sums, levels, groups.n_levels)
 
-    effects = _effects(overlaps, sums, sum_of_squares, references, groups.n_levels)
-    cells = overlaps.sum(dim=2)
-    shifts = _distrust_outliers(effects[references] - effects, 1 / (1 / cells + 1 / cells[references])).float()
-    mean_shifts = (shifts * (cells / cells.sum(dim=1, keepdim=True)).float()[..., None]).sum(dim=1)
-    shifts -= (torch.as_tensor(groups.centering(), device=scores.device) @ mean_shifts)[references, None]
-    return torch.cat([shares @ shift for (shares, _), shift in zip(parts, shifts, strict=True)])
+    # James-Stein, against the sum of squares that a batch with no effect would show. Rare clusters are often noisier.
+    fits = zip(parts, (means + effects).float(), strict=True)
+    squares = torch.cat([torch.addmm(own, shares, fit, alpha=-1).square_().sum(dim=1) for (shares, own), fit in fits])
+    noise = (squares @ memberships) / (cells - degrees).sum(dim=0).clamp(min=1)
+    portions = cells / _level_sums(cells, levels, groups.n_levels)
+    effects -= _level_sums(portions[..., None] * effects, levels, groups.n_levels)
+    by_chance = (noise * degrees * (1 - portions)).sum(dim=1)
+    explained = (effects * (overlaps @ effects)).sum(dim=(1, 2)).clamp(min=1e-12)
+    effects *= kept_share(1 - by_chance / explained)[:, None, None]
+
+    shifts = _distrust_outliers(effects[levels] - effects, 1 / (1 / cells + 1 / cells[levels]))
+    mean_shifts = (shifts * cells[..., None]).sum(dim=1) / cells.sum(dim=1, keepdim=True)
+    shifts -= (torch.as_tensor(groups.centering(), device=scores.device).double() @ mean_shifts)[levels, None]
+    return torch.cat([shares @ shift for (shares, _), shift in zip(parts, shifts.float(), strict=True)])
+
+
+def kept_share(signal: Any) -> Any:
+    """How much of an estimate to keep, given the share of its sum of squares that is not noise.
+
+    A weak one is dropped whole: even a tiny shift turns a batch's zeros into markers for a rank test.
+    """
+    return signal.clip(0, 1) * (2 * signal / WEAKEST_SIGNAL - 2).clip(0, 1)
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
@@ -40,29 +59,22 @@ def _product(left: Tensor, right: Tensor) -> Tensor:
     return torch.stack([a.T @ b for a, b in chunks]).sum(dim=0, dtype=torch.float64)
 
 
-def _effects(overlaps: Tensor, sums: Tensor, sum_of_squares: Tensor, levels: Tensor, n_levels: int) -> Tensor:
-    """Batches x clusters x dimensions, by ridge regression, shrunk to nothing where noise explains them."""
+def _level_sums(values: Tensor, levels: Tensor, n_levels: int) -> Tensor:
+    """For each batch, the sum over the batches of its level. A product, as a GPU's scattered sums vary by run."""
+    in_level = torch.arange(n_levels, device=levels.device)[:, None] == levels
+    return torch.tensordot(in_level.double(), values, dims=1)[levels]
+
+
+def _regress(overlaps: Tensor, sums: Tensor, levels: Tensor, n_levels: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Ridge regression. Means and effects are batches x clusters x dimensions; degrees of freedom lack the last."""
     identity = torch.eye(overlaps.shape[1], dtype=torch.float64, device=overlaps.device)
-    in_level = (torch.arange(n_levels, device=levels.device)[:, None] == levels).double()
-
-    def level_sums(values: Tensor) -> Tensor:
-        return torch.tensordot(in_level, values, dims=1)[levels]
-
     # inv_ex, unlike inv, does not wait for the GPU to report on singular input.
     penalty = torch.linalg.inv_ex(LOCAL_VARIANCE * identity + SHARED_VARIANCE).inverse
     solver = torch.linalg.inv_ex(overlaps + penalty).inverse
-    hat = solver @ overlaps
-    pooled = torch.linalg.inv_ex(level_sums(penalty @ hat) + 1e-4 * identity).inverse
-    means = pooled @ level_sums(penalty @ solver @ sums)
-    effects = solver @ sums - hat @ means
-
-    # James-Stein, against the sum of squares that a batch with no effect would show.
-    fitted, cells, degrees = means + effects, overlaps.sum(dim=(1, 2)), (hat * hat.mT).sum(dim=(1, 2))
-    residual = sum_of_squares + (fitted * (overlaps @ fitted - 2 * sums)).sum()
-    noise = residual.clamp(min=0) / (cells.sum() - degrees.sum()).clamp(min=1)
-    by_chance = noise * degrees * (1 - cells / level_sums(cells))
-    explained = (effects * (overlaps @ effects)).sum(dim=(1, 2))
-    return effects * (1 - by_chance / explained.clamp(min=1e-12)).clamp(0, 1)[:, None, None]
+    hat, alone = solver @ overlaps, solver @ sums
+    pooled = torch.linalg.inv_ex(_level_sums(penalty @ hat, levels, n_levels) + 1e-4 * identity).inverse
+    means = pooled @ _level_sums(penalty @ alone, levels, n_levels)
+    return means, alone - hat @ means, (hat * hat.mT).sum(dim=2)
 
 
 def _distrust_outliers(shifts: Tensor, evidence: Tensor) -> Tensor:

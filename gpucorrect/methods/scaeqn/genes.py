@@ -6,6 +6,7 @@ import scipy.sparse as sp
 from gpucorrect.backends.protocol import Backend, Dense, Indices, Sparse
 from gpucorrect.matrix import Matrix
 from gpucorrect.methods.quantnorm.groups import Groups
+from gpucorrect.methods.scaeqn.batch_term import kept_share
 
 MOST_CELLS_PER_HALF = 10_000
 
@@ -55,5 +56,5 @@ def _offsets(backend: Backend, residuals: Dense, groups: Groups) -> Dense:
     offsets = (first + second) / 2
     signal = (first * second).sum(axis=1) / xp.maximum((offsets * offsets).sum(axis=1), 1e-20)
     has_halves = backend.asarray(np.minimum(groups.sizes, groups.sizes[groups.references]) > 1)
-    offsets *= (xp.clip(signal, 0, 1) * has_halves)[:, None]
+    offsets *= (kept_share(signal) * has_halves)[:, None]
     return offsets - (backend.asarray(groups.centering()) @ offsets)[references]
