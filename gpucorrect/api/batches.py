@@ -39,10 +39,7 @@ def read_batches(
     adata: AnnData, batch_key: Keys, reference: Any = None, within: Keys | None = None, *, allow_single: bool = False
 ) -> BatchLabels:
     """Reads only `obs`, so a wrong key is refused before any pass over the matrix."""
-    if not isinstance(adata, AnnData):
-        raise InputError(f"Expected an AnnData, not {type(adata).__name__}.")
-    if not adata.n_obs:
-        raise InputError("The data has 0 cells.")
+    _check_cells(adata)
     codes, names = read_labels(adata, batch_key, "batch_key")
     if len(names) == 1 and not allow_single:
         raise InputError(f"obs[{batch_key!r}] holds a single batch, {names[0]!r}: there is nothing to correct.")
@@ -60,7 +57,23 @@ def read_batches(
                 f"Each of the {len(level_names):,} levels of obs[{within!r}] has a single batch of "
                 f"obs[{batch_key!r}]: there is nothing to correct within them."
             )
-    return BatchLabels(codes, names, level_codes, level_names, _named(reference, names, batch_key))
+    named = _named(reference, names, batch_key)
+    if named.all() and not allow_single:
+        raise InputError(f"reference names all {len(names):,} batches of obs[{batch_key!r}]: none is left to correct.")
+    return BatchLabels(codes, names, level_codes, level_names, named)
+
+
+def one_batch(adata: AnnData, name: str) -> BatchLabels:
+    _check_cells(adata)
+    codes = np.zeros(adata.n_obs, np.int64)
+    return BatchLabels(codes, [name], codes, [""], np.zeros(1, bool))
+
+
+def _check_cells(adata: AnnData) -> None:
+    if not isinstance(adata, AnnData):
+        raise InputError(f"Expected an AnnData, not {type(adata).__name__}.")
+    if not adata.n_obs:
+        raise InputError("The data has 0 cells.")
 
 
 def read_labels(adata: AnnData, key: Keys, option: str) -> tuple[Indices, list[str]]:

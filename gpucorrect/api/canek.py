@@ -5,24 +5,32 @@ from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 
-from gpucorrect.api.batches import read_batches
+from gpucorrect.api.batches import BatchLabels, read_batches
 from gpucorrect.api.expression import (
     Default,
+    Expression,
     Normalize,
     choose_genes,
-    open_checked,
+    read_embedding,
     read_expression,
     read_gene_mask,
     stored_embedding,
     stored_matrix,
 )
-from gpucorrect.api.options import check_choice, check_count, seed_from
+from gpucorrect.api.options import check_choice, check_count, input_params, listed, seed_from
 from gpucorrect.api.slots import ExpressionMode, Results, check_outputs, record, write_results
 from gpucorrect.backends import device_of, get_backend
-from gpucorrect.methods.canek.run import correct_embedding, correct_matrix
+from gpucorrect.backends.protocol import Backend, RowSummary
+from gpucorrect.errors import InputError
+from gpucorrect.methods.canek.run import Correction, correct_embedding, correct_matrix
 from gpucorrect.methods.canek.settings import FLAVORS
+from gpucorrect.methods.design import Design
+from gpucorrect.progress import logger
+
+MOST_NEIGHBORS = 500
 
 
 def canek(
@@ -47,52 +55,127 @@ def canek(
     rng: Any = 0,
     copy: bool = False,
 ) -> AnnData | None:
-    """Remove batch effects with Canek (Loza et al. 2022)."""
+    """Remove batch effects with Canek (Loza et al. 2022), from an embedding and from the expression of every gene.
+
+    `X` and the order of cells and genes never change, and a call that fails leaves `adata` as it was.
+
+    Parameters
+    ----------
+    adata
+        Cells x genes: dense, CSR or CSC, in memory, on a GPU, on disk or in Dask.
+    batch_key
+        The column of `obs` that names the batches. With several columns, each combination is a batch.
+    flavor
+        "calibrated" pools, repeats, shrinks and checks its estimates. "paper" is the published method.
+    layer
+        A layer to correct in place of `X`.
+    basis
+        An embedding in `obsm` to correct in place of a new PCA. Expression, if there is any, is corrected through the
+        same pairs; with `expression="none"` it is not read.
+    mask_var
+        The genes that drive the PCA: a column of `var`, a mask, or None for all. By default `var["highly_variable"]`
+        if it exists, or else the 2,000 that vary most in most batches.
+    normalize
+        Whether to scale each cell to 10,000 and take log1p, on the fly. "auto" does so for counts and TPM.
+    reference
+        The batch or batches that stay fixed. By default the largest, or with `hierarchical=False` the first.
+    within
+        A column or columns of `obs`. Cells are corrected only towards cells of the same level, so differences between
+        levels survive.
+    n_pcs
+        Dimensions of the PCA, or as many as the data has.
+    n_neighbors
+        The k of the mutual nearest neighbours, at most 500. Small batches use fewer.
+    fuzzy
+        Blend the vectors of neighbouring clusters, so that the correction is smooth.
+    filter_pairs
+        Drop pairs whose length is an outlier in their cluster.
+    hierarchical
+        Merge the batch most like the reference next. If False, follow the order of the column's categories.
+    expression
+        How to store the corrected layer: "dense", "lazy" (Dask) or "none". "auto" is dense up to 4 GiB.
+        `gpucorrect.corrected` gives any genes whichever is chosen.
+    device
+        "auto", "cpu", "cuda" or "cuda:N". Results live where the input lives.
+    key_added
+        The name of the results, in place of "canek" below.
+    rng
+        A seed or NumPy generator. One seed on one device gives one result.
+    copy
+        Return a corrected copy and leave `adata` alone.
+
+    Returns
+    -------
+    None, or the copy. These slots are written:
+
+    `obsm["X_canek"]`
+        The corrected embedding.
+    `layers["canek"]`
+        Corrected log expression of every gene, float32.
+    `obsm["canek_weights"]`, `varm["canek_vectors"]`
+        The correction itself: corrected = input + weights @ vectors.T.
+    `obsm["canek_totals"]`
+        Each cell's total, which keeps `gpucorrect.corrected` exact on a subset of the genes.
+    `uns["canek"]`
+        Parameters, version, device, the provider of each stage, the merge order and diagnostics.
+    """
     check_choice("flavor", flavor, FLAVORS)
     check_count("n_pcs", n_pcs)
-    check_count("n_neighbors", n_neighbors, most=500)
+    check_count("n_neighbors", n_neighbors, most=MOST_NEIGHBORS)
     check_outputs(key_added, expression, layer=layer, basis=basis)
     labels = read_batches(adata, batch_key, reference, within)
-    options: dict[str, Any] = {
-        "n_pcs": int(n_pcs),
-        "n_neighbors": int(n_neighbors),
-        "fuzzy": bool(fuzzy),
-        "filter_pairs": bool(filter_pairs),
-        "hierarchical": bool(hierarchical),
-    }
+    switches = {"fuzzy": fuzzy, "filter_pairs": filter_pairs, "hierarchical": hierarchical}
+    for name, value in switches.items():
+        check_choice(name, value, (True, False, np.True_, np.False_))
+    options: dict[str, Any] = {"n_pcs": int(n_pcs), "n_neighbors": int(n_neighbors), **switches}
     settings = replace(FLAVORS[flavor], seed=seed_from(rng), **options)
-    points = None if basis is None else stored_embedding(adata, basis)
-    array = None if basis is not None and expression == "none" else stored_matrix(adata, layer)
     mask = read_gene_mask(adata, mask_var) if basis is None else None
-    data = array if points is None else points
+    array = None if basis is not None and expression == "none" else stored_matrix(adata, layer)
+    data = array if basis is None else stored_embedding(adata, basis)
     backend = get_backend(device, data)
 
+    values: Expression | None
     with backend.active():
-        values = None
-        if array is not None or basis is None or expression in ("dense", "lazy"):
+        if basis is None:
             values = read_expression(adata, array, backend, layer=layer, normalize=normalize)
-        if points is None:
-            assert values is not None
-            design = labels.design(values.summary, settings.seed)
+            design = _design(labels, values.summary, settings.seed)
             genes = choose_genes(mask, values, design, on_counts=settings.genes_from_counts)
-            correction = correct_matrix(values.matrix, genes, design, settings)
+            found = correct_matrix(values.matrix, genes, design, settings)
+            extras = {"pca": _pca_record(backend, found, adata.var_names[slice(None) if genes is None else genes])}
         else:
-            embedding, summary = open_checked(adata, points, f"obsm[{basis!r}]", backend)
-            design = labels.design(summary, settings.seed)
-            points = backend.dense(embedding.take(np.arange(adata.n_obs))).copy()
-            correction = correct_embedding(backend, points, values and values.matrix, design, settings)
+            points, summary = read_embedding(adata, basis, backend)
+            design, values, extras = _design(labels, summary, settings.seed), None, {}
+            if array is not None or expression in ("dense", "lazy"):
+                values = read_expression(adata, array, backend, layer=layer, normalize=normalize)
+            found = correct_embedding(backend, points, values and values.matrix, design, settings)
 
-        params = {
-            "batch_key": batch_key if isinstance(batch_key, str) else list(batch_key),
-            "flavor": flavor,
-            "layer": layer,
-            "basis": basis,
-            "normalize": normalize,
-            "within": within if within is None or isinstance(within, str) else list(within),
-            **options,
-            "expression": expression,
-            "rng": settings.seed,
-        }
-        info = {"method": "canek", **record(backend, params, values), **correction.diagnostics}
-        results = Results(correction.embedding, info, correction.weights, correction.vectors)
+        params = input_params(batch_key, layer, normalize, within) | options
+        params |= {"flavor": flavor, "basis": basis, "expression": expression, "rng": settings.seed}
+        info = {"method": "canek", **record(backend, params, values), **found.diagnostics, **extras}
+        report_doubts(info["merges"], key_added)
+        results = Results(found.embedding, info, found.weights, found.vectors)
         return write_results(adata, key_added, results, values, expression, home=device_of(data), copy=copy)
+
+
+def report_doubts(merges: pd.DataFrame, key: str) -> None:
+    messages = {
+        "%s: left uncorrected, as no cell type in common with the other batches was found.": merges["kept_apart"],
+        "%s: corrected, but different cell types would look the same.": merges["ambiguous"] & ~merges["kept_apart"],
+    }
+    for message, which in messages.items():
+        if which.any():
+            logger.warning(f"{message} See uns[%r]['merges'].", listed(merges["batch"][which]), key)
+
+
+def _design(labels: BatchLabels, summary: RowSummary, seed: int) -> Design:
+    design = labels.design(summary, seed)
+    if all(design.references(level) == level for level in design.levels()):
+        raise InputError("With this reference and within, no batch has another to be corrected towards.")
+    return design
+
+
+def _pca_record(backend: Backend, found: Correction, genes: pd.Index) -> dict[str, Any]:
+    """By name, so that it outlives a subset of the genes."""
+    assert found.components is not None
+    mean, loadings, _ = map(backend.to_host, found.components)
+    return {"genes": np.array(genes.tolist(), object), "mean": mean, "loadings": loadings}

@@ -10,7 +10,7 @@ from anndata import AnnData
 
 from gpucorrect.api.options import check_choice, listed
 from gpucorrect.backends import device_of
-from gpucorrect.backends.protocol import Backend, Indices, RowSummary
+from gpucorrect.backends.protocol import Backend, Dense, Indices, RowSummary
 from gpucorrect.errors import InputError
 from gpucorrect.matrix import Matrix, open_matrix
 from gpucorrect.methods.design import Design
@@ -81,6 +81,12 @@ def open_checked(adata: AnnData, array: Any, name: str, backend: Backend) -> tup
             f"{adata.obs_names[bad[0]]!r}."
         )
     return matrix, summary
+
+
+def read_embedding(adata: AnnData, basis: str, backend: Backend) -> tuple[Dense, RowSummary]:
+    """A checked float32 copy of `obsm[basis]` on the backend's device."""
+    matrix, summary = open_checked(adata, stored_embedding(adata, basis), f"obsm[{basis!r}]", backend)
+    return backend.dense(matrix.take(np.arange(adata.n_obs))).copy(), summary
 
 
 def read_expression(

@@ -1,7 +1,7 @@
 """Checks of keyword options, shared by all entry points."""
 
 from collections.abc import Collection, Iterable
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,21 @@ def check_count(option: str, value: Any, most: int | None = None) -> None:
         raise InputError(f"{option} must be a whole number of 1 or more, not {value!r}.")
     if most is not None and int(value) > most:
         raise InputError(f"{option} can be at most {most:,}, not {int(value):,}.")
+
+
+def check_amount(option: str, value: Any) -> None:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < np.inf:
+        raise InputError(f"{option} must be a number of 0 or more, not {value!r}.")
+
+
+def input_params(batch_key: Any, layer: str | None, normalize: Any, within: Any) -> dict[str, Any]:
+    """The options that pick the input, in a form that can be saved."""
+    keys = {"batch_key": batch_key, "within": within}
+    keys = {
+        name: list(key) if isinstance(key, Collection) and not isinstance(key, str) else key
+        for name, key in keys.items()
+    }
+    return {**keys, "layer": layer, "normalize": normalize}
 
 
 def seed_from(rng: Any) -> int:

@@ -53,16 +53,13 @@ def fill_vectors(
         scatter = np.zeros(len(medians))
         for genes, sums in parts:
             if earlier.nnz:
-                backend.grouped_sums(backend.asarray(earlier), _columns(backend, vectors, step, genes), out=sums)
+                known = backend.xp.ascontiguousarray(vectors[: earlier.shape[1], genes])
+                backend.grouped_sums(backend.asarray(earlier), known, out=sums)
             medians[:, genes] = backend.batched_median(sums, step.pools.offsets)
             if step.calibration is not None:
                 scatter += _pool_scatter(backend, sums, step.pools.offsets)
         calibrated = step.calibration is not None
         vectors[step.clusters] = _denoised(backend, medians, scatter, step, loadings) if calibrated else medians
-
-
-def _columns(backend: Backend, vectors: Dense, step: Step, genes: slice) -> Dense:
-    return backend.xp.ascontiguousarray(vectors[: step.clusters.start, genes])
 
 
 def _pooled_sums(
@@ -75,14 +72,20 @@ def _pooled_sums(
     while first < len(steps):
         last = int(np.searchsorted(ends, ends[first] + most_values // n_genes, side="right")) - 1
         if last == first:
-            yield steps[first], _by_genes(matrix, steps[first].pools.matrix, most_values)
+            yield steps[first], _by_genes(matrix, _over_rows(steps[first], matrix), most_values)
             first += 1
             continue
-        sums = matrix.grouped_sums(sp.vstack([step.pools.matrix for step in steps[first:last]], format="csr"))
+        sums = matrix.grouped_sums(sp.vstack([_over_rows(step, matrix) for step in steps[first:last]], format="csr"))
         for i in range(first, last):
             yield steps[i], iter([(slice(0, n_genes), sums[ends[i] - ends[first] : ends[i + 1] - ends[first]])])
         first = last
         del sums
+
+
+def _over_rows(step: Step, matrix: Matrix) -> sp.csr_matrix:
+    """Cells past the matrix's rows are known only through their weights."""
+    pools = step.pools.matrix
+    return pools if pools.shape[1] == matrix.shape[0] else pools[:, : matrix.shape[0]]
 
 
 def _by_genes(matrix: Matrix, pools: sp.csr_matrix, most_values: int) -> Iterator[tuple[slice, Dense]]:

@@ -93,9 +93,8 @@ def _pair_in_rounds(
         if done < settings.rounds:
             moved = backend.apply(points, sample_weights, shifts)
     overlap = Overlap.SHARED
-    if calibration is not None:
-        shift = float(np.linalg.norm(calibration.batch_shift))
-        overlap = judge_overlap(backend, points, reference, pairs, calibration.trust[labels], shift)
+    if shape is not None and calibration is not None:
+        overlap = judge_overlap(backend, points, reference, pairs, labels, shape, calibration)
     return Merge(sample, clusters, weights, pairs, pools, shifts, calibration, overlap)
 
 

@@ -10,13 +10,16 @@ from typing import NamedTuple
 import numpy as np
 
 from gpucorrect.backends.protocol import Backend, Dense, Indices
-from gpucorrect.methods.canek.shape import TINY, Floats
+from gpucorrect.methods.canek.calibration import Calibration
+from gpucorrect.methods.canek.shape import TINY, Floats, Shape, ramp
 
 # Shifts are in radii of the wider of the two batches.
 HARMLESS_SHIFT = 0.25
 SUSPECT_SHIFT = 0.6
 LIKENESS_NEEDED, MORE_PER_RADIUS, MOST_NEEDED = 0.25, 0.28, 0.68
 """The longer the shift, the more alike the paired cells must be."""
+LESS_IF_POPULATIONS_AGREE, AGREEING_POPULATIONS = 0.25, (1.5, 3.0)
+"""Several separate populations that all ask for one shift are unlikely to be all mistaken."""
 CLEAR_LIKENESS, CLEAR_MARGIN = 0.55, 0.06
 FEWEST_CELLS_TO_JUDGE = 20
 STRUCTURE_ABOVE_NOISE = 2.5
@@ -53,21 +56,24 @@ def structure(backend: Backend, points: Dense, weights: Floats | None = None) ->
 
 
 def judge_overlap(
-    backend: Backend, query: Dense, reference: Dense, pairs: Indices, trust: Floats, shift: float
+    backend: Backend, query: Dense, reference: Dense, pairs: Indices, labels: Indices, shape: Shape, found: Calibration
 ) -> Overlap:
-    """`trust` is that of each query cell's cluster, and `shift` the length of the batch-wide vector."""
+    """`labels` are the query cells' clusters."""
     wholes = [structure(backend, points) for points in (query, reference)]
-    shift /= max(whole.variance + TINY for whole in wholes) ** 0.5
+    shift = float(np.linalg.norm(found.batch_shift)) / max(whole.variance + TINY for whole in wholes) ** 0.5
     if shift < HARMLESS_SHIFT:
         return Overlap.SHARED
     queries = pairs[:, 0]
-    weights = (trust[queries] + 0.01) / np.bincount(queries)[queries]
+    weights = (found.trust[labels[queries]] + 0.01) / np.bincount(queries)[queries]
     left, right = (
         structure(backend, points, np.bincount(rows, weights, len(points)))
         for points, rows in zip((query, reference), pairs.T, strict=True)
     )
     likeness = np.vdot(left.pattern, right.pattern) / (left.size() * right.size())
     needed = min(LIKENESS_NEEDED + MORE_PER_RADIUS * shift, MOST_NEEDED)
+    trusted = found.trust * shape.sizes / len(labels)
+    populations = trusted.sum() ** 3 / (trusted @ (1 - shape.apart) @ trusted + TINY)
+    needed -= LESS_IF_POPULATIONS_AGREE * ramp(populations, *AGREEING_POPULATIONS)
     if likeness >= max(needed + CLEAR_MARGIN, CLEAR_LIKENESS):
         return Overlap.SHARED
     # Batches too small or too featureless to compare are taken at their word.

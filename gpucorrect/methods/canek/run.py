@@ -1,6 +1,6 @@
 """Canek from start to end, on a matrix or on an embedding."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,8 @@ class Correction:
     vectors: Dense | None
     """Clusters x genes."""
     diagnostics: dict[str, Any]
+    components: Components | None = None
+    """What takes corrected expression to the embedding, if it was made from expression."""
 
 
 def correct_matrix(matrix: Matrix, genes: Indices | None, design: Design, settings: Settings) -> Correction:
@@ -36,9 +38,10 @@ def correct_matrix(matrix: Matrix, genes: Indices | None, design: Design, settin
         refitted = RefittedSpace(matrix, genes, settings)
         ledger = integrate(refitted, design, settings)
         rows = design.sample(design.n_cells)
-        scores, shifts = refitted.scores(rows, settings.n_pcs)
+        scores, shifts, components = refitted.scores(rows, settings.n_pcs)
         embedding = backend.take(scores, np.argsort(rows))
-        return _finish(backend, design, ledger, ledger.weights(), embedding, shifts, refitted.vectors)
+        found = finish(backend, design, ledger, ledger.weights(), embedding, shifts, refitted.vectors)
+        return replace(found, components=components)
 
     sample, variable = pca_sample(design), matrix.with_genes(genes)
     components = fit_pca(variable, sample, settings.n_pcs, settings.seed)
@@ -47,9 +50,10 @@ def correct_matrix(matrix: Matrix, genes: Indices | None, design: Design, settin
     weights = ledger.weights()
     vectors = _gene_vectors(matrix, ledger, weights, _over_all_genes(backend, components, genes, matrix.shape[1]))
     # The batch effect took up leading components. Without it, others should lead.
-    rotation = _principal_axes(backend, backend.take(space.points, sample), components.loadings)
-    embedding, shifts = backend.project(space.points, rotation), _shifts(backend, ledger) @ rotation
-    return _finish(backend, design, ledger, weights, embedding, shifts, vectors)
+    rotation = _principal_axes(backend, backend.take(space.points, sample))
+    embedding, shifts = backend.project(space.points, rotation), stacked_shifts(backend, ledger) @ rotation
+    found = finish(backend, design, ledger, weights, embedding, shifts, vectors)
+    return replace(found, components=components._replace(loadings=components.loadings @ rotation))
 
 
 def correct_embedding(
@@ -59,10 +63,10 @@ def correct_embedding(
     ledger = integrate(FixedSpace(backend, points), design, settings)
     weights = ledger.weights()
     vectors = None if matrix is None else _gene_vectors(matrix, ledger, weights, None)
-    return _finish(backend, design, ledger, weights, points, _shifts(backend, ledger), vectors)
+    return finish(backend, design, ledger, weights, points, stacked_shifts(backend, ledger), vectors)
 
 
-def _shifts(backend: Backend, ledger: Ledger) -> Dense:
+def stacked_shifts(backend: Backend, ledger: Ledger) -> Dense:
     return backend.stack([entry.shifts for entry in ledger.entries])
 
 
@@ -80,13 +84,13 @@ def _gene_vectors(matrix: Matrix, ledger: Ledger, weights: sp.csr_matrix, loadin
     return vectors
 
 
-def _principal_axes(backend: Backend, points: Dense, loadings: Dense) -> Dense:
+def _principal_axes(backend: Backend, points: Dense) -> Dense:
     centered = points - points.mean(axis=0)
     axes = np.linalg.eigh(backend.to_host(centered.T @ centered).astype(np.float64))[1][:, ::-1]
     return backend.asarray(fix_signs(np, axes).astype(np.float32))
 
 
-def _finish(
+def finish(
     backend: Backend,
     design: Design,
     ledger: Ledger,

@@ -4,7 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
-from gpucorrect.backends.protocol import Backend, Dense, Indices
+from gpucorrect.backends.protocol import Backend, Components, Dense, Indices
 from gpucorrect.matrix import Matrix, open_matrix
 from gpucorrect.matrix.memory import MemorySource
 from gpucorrect.methods.canek.clusters import leading
@@ -58,8 +58,8 @@ class RefittedSpace:
         ends = np.cumsum([len(group) for group in groups]).tolist()
         return [points[end - len(group) : end] for group, end in zip(groups, ends, strict=True)]
 
-    def scores(self, rows: Indices, n_dims: int) -> tuple[Dense, Dense]:
-        """The corrected cells in their own PCA, and every cluster's vector in it."""
+    def scores(self, rows: Indices, n_dims: int) -> tuple[Dense, Dense, Components]:
+        """The corrected cells in their own PCA, every cluster's vector in it, and that PCA."""
         backend, matrix = self.backend, self._matrix.with_genes(self._genes)
         vectors, weights = backend.take(self.vectors, columns=self._genes), self._weights[rows]
         most = min(MOST_CELLS_IN_FIT, max(backend.chunk_bytes() // (4 * matrix.shape[1]), 2000))
@@ -74,7 +74,7 @@ class RefittedSpace:
             scores = backend.take(matrix.project(components.loadings), rows)
         scores -= components.mean @ components.loadings
         shifts = vectors @ components.loadings
-        return backend.apply(scores, backend.asarray(weights), shifts) if weights.nnz else scores, shifts
+        return backend.apply(scores, backend.asarray(weights), shifts) if weights.nnz else scores, shifts, components
 
     def move(self, rows: Indices, points: Dense, merge: Merge, ledger: Ledger) -> None:
         room = self.backend.xp.empty((len(merge.shifts), self.vectors.shape[1]), np.float32)

@@ -1,0 +1,1 @@
+"""Putting new batches into an integrated atlas that does not move."""
