@@ -154,3 +154,14 @@ def test_scaeqn_takes_and_gives_gpu_arrays(gpu, flavor):
     assert np.corrcoef(result.obsm["X_scaeqn"].get().ravel(), expected.obsm["X_scaeqn"].ravel())[0, 1] > 0.95
     if flavor == "anchored":
         assert_array_equal(gpucorrect.corrected(result, key="scaeqn").get(), result.layers["scaeqn"].get())
+
+
+def test_a_reference_made_on_the_gpu_maps_as_on_the_cpu(gpu, tmp_path):
+    whole = batches()
+    atlas, query = (whole[mask].copy() for mask in (whole.obs["batch"] != "batch2", whole.obs["batch"] == "batch2"))
+    gpucorrect.Reference.from_adata(canek(on_gpu(atlas)), label_key="cell_type").save(tmp_path / "reference")
+    reference = gpucorrect.Reference.load(tmp_path / "reference")
+    expected, result = reference.map(query, device="cpu", copy=True), reference.map(on_gpu(query), copy=True)
+    assert {device_of(result.obsm["X_canek"]), device_of(result.layers["canek"])} == {"cuda:0"}
+    assert np.corrcoef(correction(result).ravel(), correction(expected).ravel())[0, 1] > 0.95
+    assert (result.obs["canek_label"] == expected.obs["canek_label"]).mean() > 0.95
