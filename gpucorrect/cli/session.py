@@ -1,6 +1,8 @@
 """What every command shares: plain logging, a clean stop on a signal, and one-line errors with exit codes."""
 
+import atexit
 import errno
+import gc
 import logging
 import os
 import signal
@@ -19,6 +21,8 @@ from gpucorrect.errors import DeviceError, InputError
 from gpucorrect.resources import ResourceError, prepare_caches
 
 logger = logging.getLogger("gpucorrect")
+
+OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class ExitCode(IntEnum):
@@ -49,6 +53,10 @@ class _Lines(logging.Handler):
 def session(*, quiet: bool) -> Iterator[None]:
     prepare_caches()
     with ExitStack() as restore:
+        # Imports make many objects that never die. Searching them for garbage takes a sixth of a short job.
+        restore.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
         logger.addHandler(handler := _Lines())
         restore.callback(logger.removeHandler, handler)
         restore.callback(logger.setLevel, logger.level)

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import anndata as ad
@@ -75,8 +76,8 @@ def read_inputs(
             origin = Origin.of(path, adata)
         if table is not None:
             table.annotate(adata, name)
-            for key in batch_keys or ["batch"] * (len(paths) == 1):
-                table.check_labels(key)
+    for table, key in product(dict.fromkeys(filter(None, annotations)), batch_keys or ["batch"] * (len(paths) == 1)):
+        table.check_labels(key)
     if len(samples) == 1:
         return adata, origin
     if uses_matrix:

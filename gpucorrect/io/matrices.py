@@ -108,5 +108,8 @@ def _array(
         layout = {"chunks": chunks, "maxshape": (None,)} if len(shape) == 1 else {"chunks": chunks} if options else {}
         return group.create_dataset(name, shape, dtype, **layout, **options)
     quick = BloscCodec(cname="lz4", shuffle="shuffle") if group.metadata.zarr_format == 3 else numcodecs.Blosc("lz4")
+    # Zarr's search for empty chunks costs more than compressing them.
     chunks = (ZARR_CHUNK_FACTOR * chunks[0], *chunks[1:])
-    return group.create_array(name, shape=shape, dtype=dtype, chunks=chunks, compressors=quick)
+    return group.create_array(
+        name, shape=shape, dtype=dtype, chunks=chunks, compressors=quick, config={"write_empty_chunks": True}
+    )

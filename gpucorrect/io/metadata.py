@@ -1,8 +1,10 @@
 """A table of cell annotations, matched to cells by name."""
 
 import re
-from collections.abc import Iterator
+from functools import cache
+from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 import anndata as ad
 import numpy as np
@@ -19,6 +21,13 @@ from gpucorrect.progress import logger
 NAMES_TO_JUDGE_BY = 2000
 
 
+class _Match(NamedTuple):
+    share: float
+    column: int
+    rows: list[list[int]]
+    """For each cell, the rows that have its name."""
+
+
 class Metadata:
     """Rows may come in any order, and may list more cells than the data has."""
 
@@ -31,28 +40,32 @@ class Metadata:
         self.path, self._header, self._decimal = path, named, options.decimal
         self._rows = pd.DataFrame(rows, dtype=object).drop_duplicates(ignore_index=True)
         self._used = np.zeros(len(self._rows), bool)
+        # Row numbers come last: matching them to cells that are named by number is matching by position.
+        self._name_columns = sorted(self._rows, key=lambda c: not named[c] and self._rows[c].str.isdigit().all())
+        self._rows_by_name, self._typed = cache(self._index_names), cache(self._convert)  # one table serves many inputs
 
     def share_known(self, sample: str, names: pd.Index) -> float:
-        return self._best_match(sample, names)[0]
+        return self._best_match(sample, names[:: len(names) // NAMES_TO_JUDGE_BY + 1]).share
 
     def annotate(self, adata: ad.AnnData, sample: str) -> None:
         """`sample` is the name of the input, which may be part of the cell names here, or have a column."""
-        if adata.obs_names.has_duplicates:
-            repeated = adata.obs_names[adata.obs_names.duplicated()].unique()
+        cells = adata.obs_names
+        match = self._best_match(sample, cells)
+        rows = self._one_row_each(match, sample, cells)
+        if (again := pd.Index(rows).duplicated(keep=False)).any():
             raise InputError(
-                f"{sample} repeats the cell names {listed(repeated)}, so they cannot be matched to {self.path}."
+                f"{sample} repeats the cell names {listed(cells[again].unique())}, which {self.path} cannot match."
             )
-        _, column, names, keys = self._best_match(sample, adata.obs_names, whole=True)
-        rows = self._find_rows(sample, names, keys, adata.obs_names)
         if (again := self._used[rows]).any():
             raise InputError(
-                f"Several inputs have a cell named {adata.obs_names[again][0]!r}, and {self.path} has one row for it. "
-                f"Name its cells like '{adata.obs_names[again][0]}-{sample}', or add a column with the input's name."
+                f"Several inputs have a cell named {cells[again][0]!r}, and {self.path} has one row for it. "
+                f"Name its cells like '{cells[again][0]}-{sample}', or add a column with the input's name."
             )
         self._used[rows] = True
-        for position, name in enumerate(self._header):
-            if name and position != column:
-                set_column(adata, name, self._typed(self._rows[position]).array.take(rows))
+        for column, name in enumerate(self._header):
+            if name and column != match.column:
+                values = self._typed(column).array.take(rows)
+                set_column(adata, name, values.remove_unused_categories() if hasattr(values, "categories") else values)
 
     def check_labels(self, column: str) -> None:
         """Labels typed by hand may split one batch in two."""
@@ -65,53 +78,47 @@ class Metadata:
                     "spacing or a full stop. Spell them alike if they are one batch, and rename them if they are not."
                 )
 
-    def _best_match(
-        self, sample: str, cells: pd.Index, *, whole: bool = False
-    ) -> tuple[float, int, pd.Index, pd.Index]:
-        """The share of cells found, the column that names them, and both sides' names, spelt alike."""
-        best: tuple[float, int, pd.Index, pd.Index] = (-1, 0, cells, cells)
-        cells = cells if whole else cells[:: len(cells) // NAMES_TO_JUDGE_BY + 1]
-        # Row numbers would match cells that are named by number, which is matching by position.
-        columns = [c for c in self._rows if self._header[c] or not self._has_row_numbers_and_names(c, cells)]
-        columns = [c for c in columns if self._rows[c].nunique() >= len(cells) / 2] or columns
-        for mangle in (False, True):
-            keys = {c: pd.Index(self._rows[c].map(_as_r_name) if mangle else self._rows[c]) for c in columns}
-            for names in _spellings(cells, sample):
-                names = names.map(_as_r_name) if mangle else names
-                for column in columns:
-                    if (share := float(names.isin(keys[column]).mean())) > best[0]:
-                        best = share, column, names, keys[column]
-                    if share == 1:
-                        return best
+    def _best_match(self, sample: str, cells: pd.Index) -> _Match:
+        """The column and the spelling that find the most cells."""
+        best, spellings = _Match(-1, 0, []), _spellings([clean(cell) for cell in cells.tolist()], sample)
+        for as_in_r, column in product((False, True), self._name_columns):
+            if 2 * len(self._rows_by_name(column, False)) < len(cells) and best.share >= 0:
+                continue
+            known = self._rows_by_name(column, as_in_r)
+            for names in spellings:
+                rows = [known.get(name, []) for name in (map(_as_r_name, names) if as_in_r else names)]
+                if (share := sum(map(bool, rows)) / len(cells)) == 1:
+                    return _Match(share, column, rows)
+                best = _Match(share, column, rows) if share > best.share else best
         return best
 
-    def _has_row_numbers_and_names(self, column: int, cells: pd.Index) -> bool:
-        numbers = self._rows[column].str.isdigit().all()
-        return bool(numbers) and any(cells.isin(self._rows[c]).all() for c in self._rows if c != column)
+    def _index_names(self, column: int, as_in_r: bool) -> dict[str, list[int]]:
+        rows: dict[str, list[int]] = {}
+        for row, name in enumerate(self._rows[column].tolist()):
+            rows.setdefault(_as_r_name(name) if as_in_r else name, []).append(row)
+        return rows
 
-    def _find_rows(self, sample: str, names: pd.Index, keys: pd.Index, cells: pd.Index) -> NDArray[np.intp]:
-        listed_here = keys.isin(names)
-        if keys[listed_here].has_duplicates:
-            for column in self._rows:
-                if names.isin(keys[own := listed_here & (self._rows[column] == sample).to_numpy()]).all():
-                    listed_here = own
-                    break
-        found = keys[listed_here]
-        if found.has_duplicates or names.has_duplicates:
-            repeated = found[found.duplicated()] if found.has_duplicates else cells[names.duplicated(keep=False)]
-            raise InputError(
-                f"{self.path} does not have exactly one row for each of the cells {listed(repeated.unique())}."
-            )
-        positions = found.get_indexer(names)
-        if (missing := positions < 0).any():
+    def _one_row_each(self, match: _Match, sample: str, cells: pd.Index) -> NDArray[np.intp]:
+        if (missing := np.array([not rows for rows in match.rows])).any():
             raise InputError(
                 f"{self.path} has no row for {missing.sum():,} of the {len(cells):,} cells of {sample}, such as "
-                f"{listed(cells[missing][:3])}. Cells are matched by name; its rows begin {listed(keys[:3])}."
+                f"{listed(cells[missing][:3])}. Cells are matched by name; its rows begin "
+                f"{listed(self._rows[match.column][:3])}."
             )
-        return np.flatnonzero(listed_here)[positions]
+        candidates, counts = np.concatenate(match.rows), np.array([len(rows) for rows in match.rows])
+        if len(candidates) == len(cells):
+            return candidates
+        for column in self._rows:  # barcodes that repeat between inputs
+            own = self._rows[column].to_numpy()[candidates] == sample
+            if np.array_equal(np.repeat(np.arange(len(cells)), counts)[own], np.arange(len(cells))):
+                return candidates[own]
+        raise InputError(
+            f"{self.path} does not have exactly one row for each of the cells {listed(cells[counts > 1])}."
+        )
 
-    def _typed(self, fields: pd.Series) -> pd.Series:
+    def _convert(self, column: int) -> pd.Series:
         """Numbers only where no label is lost by it: 01 and 1 stay apart."""
+        fields = self._rows[column]
         values = [field for field in fields.unique() if not is_missing(field)]
         if values and {value.upper() for value in values} <= {"TRUE", "FALSE"}:
             return fields.map({value: value.upper() == "TRUE" for value in values}).astype("boolean")
@@ -122,8 +129,8 @@ class Metadata:
                 re.match(r"0\d|\d{16}|\d+,\d{3}$" if mark == "." else r"0\d|\d{16}", value) for value in values
             )
             if plain and len(set(numbers.values()) - {None}) == len(values):
-                column = fields.map(numbers).astype(float)
-                return column.astype(np.int64) if (column % 1 == 0).all() and column.abs().max() < 2**53 else column
+                real = fields.map(numbers).astype(float)
+                return real.astype(np.int64) if (real % 1 == 0).all() and real.abs().max() < 2**53 else real
         return fields.where(fields.isin(values)).astype(pd.CategoricalDtype(sorted(values)))
 
 
@@ -138,10 +145,10 @@ def set_column(adata: ad.AnnData, name: str, values: object) -> None:
     adata.obs[name] = values
 
 
-def _spellings(cells: pd.Index, sample: str) -> Iterator[pd.Index]:
+def _spellings(cells: list[str], sample: str) -> list[list[str]]:
     """As given, as this program keeps barcodes apart, and as Seurat does."""
-    cells = cells.map(clean)
-    yield from (cells, cells + f"-{sample}", f"{sample}_" + cells, cells + f"_{sample}")
+    affixes = [("", ""), ("", f"-{sample}"), (f"{sample}_", ""), ("", f"_{sample}")]
+    return [[before + cell + after for cell in cells] for before, after in affixes]
 
 
 def _as_r_name(name: str) -> str:

@@ -39,23 +39,31 @@ class CorrectedMatrix:
             require_memory(self.nbytes, purpose, "Use expression='lazy', or gpucorrect.corrected with fewer genes.")
         with home.active():
             out = home.xp.empty(self.matrix.shape, np.float32)
-        direct = source.in_process and self.home == self.matrix.backend.device
-        jobs = (self._job(span, out[span] if direct else None) for span in source.spans)
+        jobs = (self._job(span, out[span] if self._direct else None) for span in source.spans)
         for span, rows in self.matrix.run(jobs, "Correcting genes"):
-            if not direct:
+            if not self._direct:
                 with home.active():
                     out[span] = home.asarray(rows)
         return out
 
     def blocks(self) -> Iterator[Dense]:
-        """Consecutive rows, a span at a time."""
-        jobs = (self._job(span, None) for span in self.matrix.source.spans)
+        """Consecutive rows, a span at a time. A block may be overwritten by the next, as fresh memory is slow."""
+        spans = self.matrix.source.spans
+        heights = [span.stop - span.start for span in spans]
+        with (home := get_backend(self.home)).active():
+            room = home.xp.empty((max(heights) * self._direct, self.matrix.shape[1]), np.float32)
+        jobs = (self._job(span, room[:n] if self._direct else None) for span, n in zip(spans, heights, strict=True))
         return (rows for _, rows in self.matrix.run(jobs, "Correcting genes"))
 
     def lazy(self) -> Any:
         """A Dask array, chunked by cells."""
         jobs = (self._job(span, None) for span in self.matrix.source.spans)
         return self.matrix.lazy(jobs, get_backend(self.home).xp.empty((0, 0), np.float32))
+
+    @property
+    def _direct(self) -> bool:
+        """Whether jobs can write straight into the result."""
+        return self.matrix.source.in_process and self.home == self.matrix.backend.device
 
     def _job(self, span: slice, out: Dense | None) -> Job:
         weights = get_backend(device_of(self.weights)).row_range(self.weights, span)

@@ -50,7 +50,11 @@ def check_passes(array, counts=COUNTS):
     same(matrix.grouped_sums(pools), pools @ values)
     vectors = rng.normal(size=(4, len(genes))).astype(np.float32)
     layer = CorrectedMatrix(matrix, pools.T.tocsr(), vectors, "cpu")
-    for found in (layer.dense(), np.concatenate(list(layer.blocks())), layer.lazy().compute(scheduler="sync")):
+    for found in (
+        layer.dense(),
+        np.concatenate([rows.copy() for rows in layer.blocks()]),
+        layer.lazy().compute(scheduler="sync"),
+    ):
         same(found, values + pools.T @ vectors)
 
 
