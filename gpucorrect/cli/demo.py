@@ -13,7 +13,6 @@ from gpucorrect.io import atomic_path, check_destinations
 
 PICTURE_FORMATS = (".png", ".svg", ".pdf")
 SHOWN_METRICS = ["mixing", "kbet_within", "ilisi", "purity", "label_ari"]
-BATCH_EFFECT = 0.6
 
 
 @click.command()
@@ -55,7 +54,7 @@ def demo(output: Path | None, data: Path | None, force: bool, cells: int, batche
     logger.info(
         "Simulating %s cells in %d batches. A first run also compiles code, which takes a while.", f"{cells:,}", batches
     )
-    adata = gpucorrect.datasets.simulate(cells, batches, batch_effect=BATCH_EFFECT, rng=rng)
+    adata = gpucorrect.datasets.simulate(cells, batches, rng=rng)
     if data is not None:
         with atomic_path(data) as draft:
             adata.write_h5ad(draft)

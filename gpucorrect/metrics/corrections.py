@@ -46,7 +46,7 @@ def gene_changes(stored: Stored, cells: Indices) -> pd.Series | None:
 
 
 def merge_tables(stored: Stored, labels: Labels | None) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Canek's merges and clusters, with `distrusted` added to both and each cluster's commonest `label`."""
+    """Merges and clusters, with `distrusted` added to both, merges' `name` and `verdict`, and clusters' `label`."""
     if "merges" not in stored.info:
         found = "The data holds no correction" if stored.key is None else f"uns[{stored.key!r}] holds no merges"
         raise InputError(f"{found}. Only Canek merges batches one by one.")
@@ -60,7 +60,8 @@ def merge_tables(stored: Stored, labels: Labels | None) -> tuple[pd.DataFrame, p
         for batch, level in zip(merges["batch"], merges["level"], strict=True)
     ]
     distrusted = np.bincount(clusters["merge"][clusters["distrusted"]].astype(int), minlength=len(merges))
-    return merges.assign(name=names, distrusted=distrusted), clusters
+    verdicts = np.select([merges["kept_apart"], merges["ambiguous"]], ["left uncorrected", "ambiguous"], "")
+    return merges.assign(name=names, distrusted=distrusted, verdict=verdicts), clusters
 
 
 def most_doubtful(merges: pd.DataFrame, limit: int) -> pd.DataFrame:

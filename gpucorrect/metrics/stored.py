@@ -71,7 +71,16 @@ def result_keys(adata: AnnData) -> list[str]:
 
 
 def on_host(array: Any) -> Any:
-    return get_backend("cpu").asarray(array.compute() if hasattr(array, "dask") else array)
+    return get_backend("cpu").asarray(_loaded(array))
+
+
+def _loaded(value: Any) -> Any:
+    """anndata's `read_lazy` leaves even the arrays and tables of `uns` on disk."""
+    if hasattr(value, "to_memory"):
+        return value.to_memory()
+    if isinstance(value, Mapping):
+        return {name: _loaded(item) for name, item in value.items()}
+    return value.compute() if hasattr(value, "dask") else value
 
 
 def read_points(adata: AnnData, basis: str, backend: Backend) -> Dense:
@@ -97,7 +106,7 @@ class Stored:
         if self.key is not None and self.key not in keys:
             raise InputError(f"key: there is no correction {self.key!r}. The corrections are: {listed(keys)}.")
         self.key = self.key or next(iter(keys), None)
-        self.info = {} if self.key is None else self.adata.uns[self.key]
+        self.info = {} if self.key is None else _loaded(self.adata.uns[self.key])
         if self.info.get("format", RESULT_FORMAT) > RESULT_FORMAT:
             raise InputError(f"uns[{self.key!r}] was written by a newer gpucorrect, {self.info['version']}. Upgrade.")
 

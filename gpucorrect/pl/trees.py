@@ -25,9 +25,7 @@ def draw_merges(figure: Figure, merges: pd.DataFrame, clusters: pd.DataFrame, n_
     for panel, (number, merge) in enumerate(zip(merges.index, merges.to_dict("records"), strict=True), start=1):
         axes = figure.add_subplot(n_rows, n_columns, panel)
         _draw_tree(axes, clusters[clusters["merge"] == number])
-        facts = f"{merge['cells']:,} cells, {merge['paired_share']:.0%} paired" + ", AMBIGUOUS" * bool(
-            merge["ambiguous"]
-        )
+        facts = f"{merge['cells']:,} cells, {merge['paired_share']:.0%} paired, {merge['verdict'].upper()}".rstrip(", ")
         color = ALERT if merge["ambiguous"] else INK
         axes.set_title(f"{number + 1}. {short(merge['name'])}\n{facts}", fontsize=9, color=color, **PLAIN)
         if merge["ambiguous"]:

@@ -61,30 +61,30 @@ def _so_many_are(n: int, total: int, noun: str) -> str:
 
 
 def _merge_findings(merges: pd.DataFrame, clusters: pd.DataFrame) -> Iterator[Finding]:
-    ambiguous = merges["name"][merges["ambiguous"]]
-    if len(ambiguous):
+    if len(moved := merges["name"][merges["ambiguous"] & ~merges["kept_apart"]]):
         yield Finding(
             "warning",
-            f"{_so_many_are(len(ambiguous), len(merges), 'merge')} ambiguous.",
-            f"For {listed(ambiguous)}, the data cannot tell a batch effect from different cell types. If such a batch "
-            "holds other cell types than the rest, it should lie apart from them; if it holds the same, it should "
-            "mix. Check marker genes before you rely on either. A batch that shares cell types with both sides "
-            "settles the question.",
+            f"{_so_many_are(len(moved), len(merges), 'merge')} ambiguous.",
+            f"For {listed(moved)}, the data cannot tell a batch effect from different cell types. The difference was "
+            "taken for a batch effect and removed, so different cell types may have been merged. Check marker genes "
+            "before you rely on it. A batch that shares cell types with both sides settles the question.",
         )
-    if len(unpaired := merges["name"][merges["pairs"] == 0]):
+    if len(apart := merges["name"][merges["kept_apart"]]):
         yield Finding(
             "warning",
-            f"{counted(len(unpaired), 'batch', 'es')} had no pairs.",
-            f"There was nothing to estimate a correction from for {listed(unpaired)}.",
+            f"{_so_many_are(len(apart), len(merges), 'merge')} ambiguous, and left uncorrected.",
+            f"For {listed(apart)}, no cell type in common with the other batches was found, so the cells were not "
+            "moved. That is right if they are other cell types. If marker genes show the same types, the batch "
+            "effect remains.",
         )
-    if len(distrusted := clusters[clusters["distrusted"]]):
+    if len(distrusted := clusters[clusters["distrusted"] & ~merges["kept_apart"].to_numpy()[clusters["merge"]]]):
         labels = distrusted["label"][distrusted["label"] != ""].value_counts().index
         yield Finding(
             "note",
             f"{_so_many_are(len(distrusted), len(clusters), 'cluster')} distrusted.",
-            "Where a cluster's pairs are missing or disagree with the rest of its batch, it gets mainly the "
-            "batch-wide correction. That is expected for a cell type that earlier batches lack, and keeps it from "
-            "being merged with another." + (f" The commonest labels there: {listed(labels)}." if len(labels) else ""),
+            "Where a cluster's pairs are missing or disagree with the rest of its batch, it follows trusted "
+            "clusters near it, or the whole batch. That is expected for a cell type that earlier batches lack, and "
+            "keeps it from being merged with another." + (f" The commonest labels there: {listed(labels)}." if len(labels) else ""),
         )
 
 
@@ -124,7 +124,7 @@ def _mixing(name: str, before: pd.Series, after: pd.Series, labelled: bool, n_ba
 
 def _purity(name: str, before: pd.Series, after: pd.Series) -> Finding:
     """From each label's purity."""
-    detail = f"For the average label, {after.mean():.0%} of a cell's neighbours share its label; before, {before.mean():.0%}."
+    detail = f"In the average label, {after.mean():.0%} of neighbours share the label; before, {before.mean():.0%}."
     losses = (before - after).sort_values(ascending=False)
     if len(blurred := losses.index[losses > LABEL_PURITY_LOSS]):
         detail += f" It fell most for {listed(blurred)}, which may now overlap other cell types."

@@ -20,7 +20,7 @@ def close_figures():
 @pytest.fixture(scope="session")
 def corrected():
     """Shared: copy it before any change."""
-    adata = gpucorrect.datasets.simulate(500, n_genes=300, n_types=3, batch_effect=0.7)
+    adata = gpucorrect.datasets.simulate(500, n_genes=300, n_types=3, batch_effect=0.5)
     gpucorrect.canek(adata, n_pcs=15)
     return adata
 
@@ -47,7 +47,7 @@ def made_up():
             "method": "canek",
             "params": {"batch_key": "batch"},
             "reference": names[:1],
-            "merges": pd.DataFrame(merges).assign(paired_share=0.5, shift=1.0, ambiguous=is_doubtful),
+            "merges": pd.DataFrame(merges).assign(paired_share=0.5, shift=1.0, ambiguous=is_doubtful, kept_apart=False),
             "clusters": pd.DataFrame(clusters),
             "shifts": np.outer(merge + 1, [0, 0, 0, 1]).astype(np.float32),
         }

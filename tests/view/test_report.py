@@ -3,6 +3,7 @@ from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import anndata as ad
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -87,6 +88,23 @@ def test_ambiguous_merges_come_first_and_are_named(made_up):
     assert "1 of 9 clusters is distrusted" in rest[-1].headline
     assert "'t2'" in rest[-1].detail
     assert {finding.tone for finding in said(made_up(["a", "b", "c"], 30))} == {"good"}
+
+
+def test_a_batch_that_was_left_apart_is_not_said_to_be_corrected(made_up):
+    adata = made_up(["a", "b", "c"], 30, doubtful=[2])
+    adata.uns["canek"]["merges"]["kept_apart"] = [False, True]
+    first, *rest = said(adata)
+    assert (first.headline, first.detail[:7]) == ("1 of 2 merges is ambiguous, and left uncorrected.", "For 'c'")
+    assert {finding.tone for finding in rest} == {"good"}
+
+
+def test_a_lazily_read_result_gives_the_same_page(corrected, tmp_path):
+    pytest.importorskip("xarray")
+    corrected.write_h5ad(tmp_path / "out.h5ad")
+    with h5py.File(tmp_path / "out.h5ad") as file:
+        write_report(ad.experimental.read_lazy(file), tmp_path / "lazy.html", label_key="cell_type")
+    write_report(ad.read_h5ad(tmp_path / "out.h5ad"), tmp_path / "loaded.html", label_key="cell_type")
+    assert (tmp_path / "lazy.html").read_bytes() == (tmp_path / "loaded.html").read_bytes()
 
 
 def test_merged_cell_types_are_named(made_up):
