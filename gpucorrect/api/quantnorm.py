@@ -1,7 +1,6 @@
 """`gpucorrect.quantnorm`."""
 
 from dataclasses import asdict
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -9,13 +8,14 @@ from anndata import AnnData
 
 from gpucorrect.api.batches import Keys, read_batches
 from gpucorrect.api.expression import Default, Normalize, read_expression, read_gene_mask, stored_matrix
-from gpucorrect.api.options import check_choice, check_count
+from gpucorrect.api.options import check_amount, check_choice, check_count, input_params
 from gpucorrect.api.slots import check_outputs, record, write_slots
 from gpucorrect.backends import get_backend
 from gpucorrect.errors import InputError
 from gpucorrect.methods.quantnorm import Method, QuantNormOptions, normalized_dissimilarities, settle_tie
 from gpucorrect.methods.quantnorm.dissimilarity import Correlation
 from gpucorrect.methods.quantnorm.groups import Groups
+from gpucorrect.resources import require_memory
 
 MOST_CELLS = 10_000
 
@@ -62,7 +62,8 @@ def quantnorm(
     normalize
         Whether to scale each cell to 10,000 and take log1p, on the fly. "auto" does so for counts and TPM.
     reference
-        The batch or batches whose dissimilarities stay as they are. The default is the largest.
+        The batch or batches whose dissimilarities stay as they are. The default is the largest, or of several such,
+        the one whose cells correlate best.
     within
         A column of `obs`, such as a condition. Each of its levels gets a reference of its own, and the
         dissimilarities between levels follow those between their references.
@@ -102,6 +103,8 @@ def quantnorm(
         expression = read_expression(adata, array, backend, layer=layer, normalize=normalize)
         matrix = expression.matrix.with_genes(None if isinstance(genes, Default) else genes)
         groups = Groups.of(settle_tie(matrix, labels.design(expression.summary, 0), correlation))
+        if backend.device == "cpu":
+            require_memory(_working_bytes(groups, matrix.shape[1]), "QuantNorm", "gpucorrect.scaeqn needs far less.")
         options = QuantNormOptions(method, correlation, int(max_passes), float(tolerance))
         result = normalized_dissimilarities(matrix, groups, options)
         places = np.argsort(groups.rows)
@@ -118,16 +121,7 @@ def quantnorm(
     return write_slots(adata, slots, copy=copy)
 
 
-def check_amount(option: str, value: Any) -> None:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < np.inf:
-        raise InputError(f"{option} must be a number of 0 or more, not {value!r}.")
-
-
-def input_params(batch_key: Keys, layer: str | None, normalize: Normalize, within: Keys | None) -> dict[str, Any]:
-    """The options that pick the input, in a form that can be saved."""
-    return {
-        "batch_key": batch_key if isinstance(batch_key, str) else list(batch_key),
-        "layer": layer,
-        "normalize": normalize,
-        "within": within if within is None or isinstance(within, str) else list(within),
-    }
+def _working_bytes(groups: Groups, n_genes: int) -> int:
+    """The profiles, the matrix, and the larger of ranking the largest block and a row/column pass."""
+    n_cells, block = len(groups.rows), int(groups.sizes.max() * groups.sizes[groups.n_levels :].max(initial=0))
+    return 8 * n_cells * n_genes + 4 * n_cells**2 + max(90 * block, 28 * n_cells**2)

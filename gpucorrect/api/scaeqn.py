@@ -9,8 +9,7 @@ from anndata import AnnData
 
 from gpucorrect.api.batches import Keys, read_batches
 from gpucorrect.api.expression import Default, Normalize, choose_genes, read_expression, read_gene_mask, stored_matrix
-from gpucorrect.api.options import check_choice, check_count, seed_from
-from gpucorrect.api.quantnorm import check_amount, input_params
+from gpucorrect.api.options import check_amount, check_choice, check_count, input_params, seed_from
 from gpucorrect.api.slots import ExpressionMode, Results, check_outputs, record, write_results
 from gpucorrect.backends import get_backend
 from gpucorrect.errors import InputError
@@ -18,6 +17,10 @@ from gpucorrect.methods.quantnorm.groups import Groups
 from gpucorrect.methods.scaeqn.settings import DEFAULTS, Flavor, Settings
 
 MOST_LATENT_DIMENSIONS = 256
+
+
+class MissingTorchError(InputError, ModuleNotFoundError):
+    """An import error that the user can act on, so the command line shows it without a traceback."""
 
 
 def scaeqn(
@@ -108,9 +111,7 @@ def scaeqn(
     seed, mask, array = seed_from(rng), read_gene_mask(adata, mask_var), stored_matrix(adata, layer)
     backend = get_backend(device, array)
     if find_spec("torch") is None:
-        raise ModuleNotFoundError(
-            "scAEQN needs torch. Install the extra: pip install 'gpucorrect[torch]'", name="torch"
-        )
+        raise MissingTorchError("scAEQN needs torch. Install the extra gpucorrect[torch]: pip install '.[torch]'")
     from gpucorrect.methods.scaeqn import anchored, paper, tensors
 
     with backend.active():

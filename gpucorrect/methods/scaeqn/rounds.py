@@ -63,7 +63,7 @@ def train_in_rounds(
     # The batch term needs the full width, so a narrower embedding is cut from it afterwards.
     encoder = Encoder(n_scores, min(max(settings.n_latent, DEFAULTS["anchored"].n_latent), n_scores), rng, device)
     optimizer = Adam(encoder.network.parameters())
-    rates = settings.learning_rate * np.minimum((1 - np.arange(n_steps) / n_steps) / SETTLING_SHARE, 1)
+    rates = [settings.learning_rate * min((1 - step / n_steps) / SETTLING_SHARE, 1) for step in range(n_steps)]
     bounds = [*np.linspace(0, (1 - SETTLING_SHARE) * n_steps, ROUNDS + 1).round().astype(int), n_steps]
 
     shifts = batch_shifts(scores, scores.new_ones(n_cells, 1), groups)
@@ -71,20 +71,16 @@ def train_in_rounds(
     for number, (first, last) in enumerate(track(pairwise(bounds), "Training scAEQN", ROUNDS + 1)):
         corrected = scores + shifts
         center = corrected.mean(dim=0)
-        corrected -= center
+        chunks = corrected.sub_(center).split(ROWS_PER_CHUNK)
         if last > first:
             decode = partial(_decode, basis[: encoder.width], center @ basis[:-1] + basis[-1])
-            history += _descend(
-                encoder, decode, optimizer, corrected, groups, close_share, rates[first:last].tolist(), rng
-            )
+            history += _descend(encoder, decode, optimizer, corrected, groups, close_share, rates[first:last], rng)
         if number < ROUNDS:
             sample = torch.as_tensor(rng.choice(n_cells, min(n_cells, SAMPLED_CELLS), replace=False), device=device)
             clusters = fit_clusters(encoder.embed(corrected[sample]), np.geomspace(*SOFTNESS, ROUNDS).item(number), rng)
-            memberships = torch.cat(
-                [clusters.memberships(encoder.embed(some)) for some in corrected.split(ROWS_PER_CHUNK)]
-            )
+            memberships = torch.cat([clusters.memberships(encoder.embed(chunk)) for chunk in chunks])
             shifts.lerp_(batch_shifts(scores, memberships, groups), 1 / max(number + 1 - ROUNDS + AVERAGED_ROUNDS, 1))
-    return torch.cat([encoder.embed(some) for some in corrected.split(ROWS_PER_CHUNK)]), shifts, torch.stack(history)
+    return torch.cat([encoder.embed(chunk) for chunk in chunks]), shifts, torch.stack(history)
 
 
 def _decode(basis: Tensor, mean_profile: Tensor, latent: Tensor) -> Tensor:
