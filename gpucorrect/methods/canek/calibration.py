@@ -16,9 +16,9 @@ EVIDENCE = 1.5, 2.5
 """Mean squared z-scores of the medians, from where a batch effect is possible to where it is certain."""
 SHRINKAGE, SHRINKAGE_WITHOUT_EVIDENCE = 1.3, 4.0
 """James-Stein's constant is 1. A median is a little noisier than the mean that the errors are worked out for."""
-NEIGHBORHOOD = 0.45
+NEIGHBORHOOD = 0.38
 """How far a cluster looks for advice, as a share of the spread of the centres."""
-ADVICE_ACROSS_GAPS = 0.3
+ADVICE_ACROSS_GAPS = 0.2
 PRIOR_CELLS = 8
 """With fewer trusted cells than this nearby, a cluster leans on the batch-wide vector instead."""
 

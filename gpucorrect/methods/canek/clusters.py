@@ -10,6 +10,9 @@ from gpucorrect.backends.host import csr
 from gpucorrect.backends.protocol import Backend, Dense, Indices, Sparse
 from gpucorrect.methods.canek.settings import Settings
 
+CELLS_PER_RESOLUTION = 100
+"""A small batch cannot fill many clusters."""
+
 
 @dataclass(frozen=True)
 class Clusters:
@@ -44,7 +47,8 @@ def find_clusters(backend: Backend, points: Dense, sample: Indices, settings: Se
     found = np.zeros(len(sample), np.int64)
     if len(sample) > settings.cluster_neighbors:
         graph = backend.neighbors(sampled, None, settings.cluster_neighbors)[0]
-        found = backend.louvain(graph, settings.resolution, settings.seed, settings.shared_neighbors)
+        resolution = min(settings.resolution, max(len(sample) / CELLS_PER_RESOLUTION, 1))
+        found = backend.louvain(graph, resolution, settings.seed, settings.shared_neighbors)
     centers = group_means(backend, sampled, found)
     labels = np.empty(len(points), np.int64)
     if len(sample) < len(points):

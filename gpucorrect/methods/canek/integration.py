@@ -51,7 +51,7 @@ def reference_size(n_query_cells: int) -> int:
 
 
 def integrate(space: Space, design: Design, settings: Settings) -> Ledger:
-    ledger = Ledger(design.n_cells)
+    ledger, settings = Ledger(design.n_cells), settings.for_batches(len(design.batches))
     levels = design.levels()
     n_merges = sum(len(level) - len(design.references(level)) for level in levels)
     merges = (done for level in levels for done in _merge_level(space, design, level, settings, ledger))

@@ -80,7 +80,7 @@ def _pair_in_rounds(
     shape = describe_shape(backend, points, labels) if settings.calibrate else None
     sample_weights, calibration = backend.take(weights, sample), None
     for done in range(1, settings.rounds + 1):
-        pairs = find_pairs(backend, moved, reference, settings)
+        pairs = find_pairs(backend, moved, reference, settings, done == 1)
         if settings.filter_pairs:
             pairs = without_outliers(backend, moved, reference, pairs, labels)
         pools = deal_pools(pairs, labels, len(clusters.centers), len(reference), settings.pools)

@@ -8,14 +8,19 @@ from gpucorrect.methods.canek.settings import Settings
 FEWEST_NEIGHBORS = 5
 
 
-def neighbor_count(n_cells: int, settings: Settings) -> int:
+def neighbor_count(n_cells: int, settings: Settings, first_round: bool = True) -> int:
     """In a small batch, many neighbours would reach into other cell types."""
-    return min(settings.n_neighbors, max(int(settings.neighbor_share * n_cells), FEWEST_NEIGHBORS), n_cells)
+    wanted = min(settings.n_neighbors, settings.neighbor_share * n_cells) * (
+        1 if first_round else settings.later_neighbors
+    )
+    return min(max(int(wanted), FEWEST_NEIGHBORS), settings.n_neighbors, n_cells)
 
 
-def find_pairs(backend: Backend, query: Dense, reference: Dense, settings: Settings) -> Indices:
+def find_pairs(
+    backend: Backend, query: Dense, reference: Dense, settings: Settings, first_round: bool = True
+) -> Indices:
     """Pairs x 2 (query row, reference row), ordered by query."""
-    counts = neighbor_count(len(reference), settings), neighbor_count(len(query), settings)
+    counts = (neighbor_count(len(cells), settings, first_round) for cells in (reference, query))
     return backend.mutual_pairs(query, reference, *counts)
 
 

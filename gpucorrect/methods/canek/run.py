@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from gpucorrect.backends.krylov import fix_signs
 from gpucorrect.backends.protocol import Backend, Components, Dense, Indices, Sparse
 from gpucorrect.matrix import Matrix
+from gpucorrect.methods.canek.axes import AXES_SAMPLE, structure_axes
 from gpucorrect.methods.canek.clusters import averaging_matrix
 from gpucorrect.methods.canek.diagnostics import diagnose
 from gpucorrect.methods.canek.genes import fill_vectors
@@ -32,7 +32,7 @@ class Correction:
 
 
 def correct_matrix(matrix: Matrix, genes: Indices | None, design: Design, settings: Settings) -> Correction:
-    """`genes` drive the PCA. The embedding is the corrected expression of those genes, on its principal axes."""
+    """`genes` drive the PCA. The embedding is the corrected expression of those genes, in its leading components."""
     backend = matrix.backend
     if settings.pca_per_merge:
         refitted = RefittedSpace(matrix, genes, settings)
@@ -43,14 +43,13 @@ def correct_matrix(matrix: Matrix, genes: Indices | None, design: Design, settin
         found = finish(backend, design, ledger, ledger.weights(), embedding, shifts, refitted.vectors)
         return replace(found, components=components)
 
-    sample, variable = pca_sample(design), matrix.with_genes(genes)
-    components = fit_pca(variable, sample, settings.n_pcs, settings.seed)
+    variable = matrix.with_genes(genes)
+    components = fit_pca(variable, pca_sample(design), settings.n_pcs, settings.seed)
     space = FixedSpace(backend, pca_scores(variable, components))
     ledger = integrate(space, design, settings)
     weights = ledger.weights()
     vectors = _gene_vectors(matrix, ledger, weights, _over_all_genes(backend, components, genes, matrix.shape[1]))
-    # The batch effect took up leading components. Without it, others should lead.
-    rotation = _principal_axes(backend, backend.take(space.points, sample))
+    rotation = structure_axes(backend, backend.take(space.points, design.sample(AXES_SAMPLE)))
     embedding, shifts = backend.project(space.points, rotation), stacked_shifts(backend, ledger) @ rotation
     found = finish(backend, design, ledger, weights, embedding, shifts, vectors)
     return replace(found, components=components._replace(loadings=components.loadings @ rotation))
@@ -82,12 +81,6 @@ def _gene_vectors(matrix: Matrix, ledger: Ledger, weights: sp.csr_matrix, loadin
     vectors = matrix.backend.xp.zeros((ledger.n_clusters, matrix.shape[1]), np.float32)
     fill_vectors(matrix, ledger.steps, weights, vectors, loadings)
     return vectors
-
-
-def _principal_axes(backend: Backend, points: Dense) -> Dense:
-    centered = points - points.mean(axis=0)
-    axes = np.linalg.eigh(backend.to_host(centered.T @ centered).astype(np.float64))[1][:, ::-1]
-    return backend.asarray(fix_signs(np, axes).astype(np.float32))
 
 
 def finish(

@@ -1,6 +1,8 @@
 """Canek's options. A flavor is a preset of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+FINE_UP_TO_BATCHES = 24
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class Settings:
     """Pair samples of the query and the reference, not all their cells."""
     neighbor_share: float = 1.0
     """The largest share of a batch that one cell's neighbours may be."""
+    later_neighbors: float = 1.0
+    """The share of those neighbours that rounds after the first use: the batches are near by then."""
     cluster_dims: int = 10
     cluster_neighbors: int = 30
     shared_neighbors: bool = True
@@ -38,18 +42,23 @@ class Settings:
     rerank_growth: float = 1.0
     """Waiting batches are ranked again once the reference has grown by this factor."""
 
+    def for_batches(self, n_batches: int) -> "Settings":
+        """Every cluster stores a vector over all genes, so with many batches they get coarser."""
+        return replace(self, resolution=max(self.resolution * min(FINE_UP_TO_BATCHES / n_batches, 1), 1))
+
 
 FLAVORS = {
     "calibrated": Settings(
         genes_from_counts=False,
         pca_per_merge=False,
         sketch=True,
-        neighbor_share=0.075,
+        neighbor_share=0.14,
+        later_neighbors=0.6,
         cluster_dims=25,
-        cluster_neighbors=6,
+        cluster_neighbors=4,
         shared_neighbors=False,
-        resolution=1.6,
-        sharpness=5.0,
+        resolution=4.0,
+        sharpness=3.5,
         pools=6,
         rounds=4,
         calibrate=True,

@@ -9,11 +9,11 @@ from gpucorrect.backends.protocol import Backend, Dense, Indices
 from gpucorrect.methods.canek.clusters import group_means
 from gpucorrect.methods.canek.shape import TINY, Floats, ramp, squared_lengths
 
-REACH = 1.4
+REACH = 1.15
 """Cells count up to this many cluster radii from its centre."""
-LONGEST_STEP = 0.25, 0.375
+LONGEST_STEP = 0.22, 0.33
 """In radii. A longer step is no leftover: the reference holds other cells there."""
-PRIOR_CELLS = 10
+PRIOR_CELLS = 6
 
 
 def settling_steps(backend: Backend, moved: Dense, labels: Indices, reference: Dense) -> Floats:

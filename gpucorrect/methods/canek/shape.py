@@ -66,6 +66,7 @@ def describe_shape(backend: Backend, points: Dense, labels: Indices) -> Shape:
     variances = (sizes[:, None] * variances + PRIOR_CELLS * pooled) / (sizes[:, None] - 1 + PRIOR_CELLS)
     offsets = centers - sizes @ centers / len(labels)
     squares = squared_distances(offsets)
+    np.fill_diagonal(squares, 0)
     separation = squares / np.sqrt((widths + widths.T) / 2 + TINY)
     spread = float(sizes @ squared_lengths(offsets) / len(labels)) + TINY
     distances = np.sqrt(squares + TINY)

@@ -9,12 +9,12 @@ import numpy as np
 from gpucorrect.methods.canek.shape import TINY, Floats, Shape, ramp, squared_distances, squared_lengths
 
 # Each pair of limits is where trust starts to fall and where it ends.
-LENGTH = 0.68, 1.02
-TURN = 0.04, 0.064
-STRETCH = 0.66, 0.91
+LENGTH = 0.54, 0.8
+TURN = 0.035, 0.056
+STRETCH = 0.52, 0.77
 PAIRED_SHARE = 0.35, 0.0
-# A strong batch effect brings large departures with it, so it widens the first two.
-LENGTH_PER_SHIFT, TURN_PER_SHIFT = 0.1, 2.6
+# A strong batch effect brings large departures with it, so it widens the first three.
+LENGTH_PER_SHIFT, TURN_PER_SHIFT, STRETCH_PER_SHIFT = 0.1, 2.6, 0.4
 
 
 def cluster_trust(
@@ -26,10 +26,11 @@ def cluster_trust(
     are the clusters' parts in the batch-wide vector.
     """
     lengths, shift = np.sqrt(squared_lengths(departures)), float(np.linalg.norm(batch_shift))
+    strength = shift / shape.radius
     signs = [
         (lengths / (shape.spread + LENGTH_PER_SHIFT * shift), LENGTH),
-        (_turn(shape, departures, errors, paired, shares) / (1 + TURN_PER_SHIFT * shift / shape.radius), TURN),
-        (_stretch(shape, departures, errors, paired, lengths), STRETCH),
+        (_turn(shape, departures, errors, paired, shares) / (1 + TURN_PER_SHIFT * strength), TURN),
+        (_stretch(shape, departures, errors, paired, lengths) / (1 + STRETCH_PER_SHIFT * strength), STRETCH),
     ]
     trust = np.min([ramp(values, end, start) for values, (start, end) in signs], axis=0)
     return trust * ramp(paired / shape.sizes, *PAIRED_SHARE[::-1])
@@ -45,12 +46,8 @@ def _turn(shape: Shape, departures: Floats, errors: Floats, paired: Floats, shar
     product = np.sqrt(squared_lengths(own) * squared_lengths(matched))
     # The added variance mutes clusters so near the batch's centre that they have no direction.
     turn = (product - np.vecdot(own, matched) - errors / 2) / (product + 0.08 * shape.variances.sum(axis=1))
-    kin = (1 - shape.apart) * paired
-    np.fill_diagonal(kin, paired / KIN + TINY)
+    kin = (1 - shape.apart) * (paired + TINY)
     return kin @ turn / kin.sum(axis=1)
-
-
-KIN = 0.75
 
 
 def _stretch(shape: Shape, departures: Floats, errors: Floats, paired: Floats, lengths: Floats) -> Floats:

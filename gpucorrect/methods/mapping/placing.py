@@ -34,7 +34,10 @@ def place(
     """
     backend, n_cells, n_dims = matrix.backend, design.n_cells, frozen.points.shape[1]
     query, atlas = project(matrix, columns[frozen.pca_genes], frozen, design, settings.seed)
-    space, settings = FixedSpace(backend, query), replace(settings, cluster_dims=query.shape[1])
+    space, settings = (
+        FixedSpace(backend, query),
+        replace(settings.for_batches(len(design.batches)), cluster_dims=query.shape[1]),
+    )
     # The atlas's groups count as clusters already corrected, and its sketch as cells that follow the query's.
     ledger, novelty = Ledger(n_cells + len(frozen.points)), []
     sketch_of = cache(lambda size: sketch(backend, atlas, size))
