@@ -11,7 +11,6 @@ import gpucorrect
 from gpucorrect.cli.files import Files
 from gpucorrect.cli.options import PATH, given, shared_options
 from gpucorrect.errors import InputError
-from gpucorrect.io import atomic_path
 
 
 @click.command()
@@ -57,8 +56,8 @@ def correct(
     files, options = Files.take_from(options), given(options)
     if all_genes and "mask_var" in options:
         raise click.UsageError("Give --mask-var or --all-genes, not both.")
-    if save_reference is not None and method != "canek":
-        raise click.UsageError("--save-reference needs --method canek.")
+    if save_reference is not None and (method != "canek" or "basis" in options):
+        raise click.UsageError("--save-reference needs Canek's own PCA: --method canek, without --basis.")
     if label_key is not None and report is None and save_reference is None:
         raise click.UsageError("--label-key serves --report and --save-reference. The correction never reads labels.")
     options |= {"mask_var": None} if all_genes else {}
@@ -78,9 +77,7 @@ def correct(
         holds_matrix = method == "canek" and options.get("flavor") == "paper" and not on_embedding
         facts |= job.run(partial(function, **options), key, lazy=on_embedding, holds_matrix=holds_matrix)
         if save_reference is not None:
-            reference = gpucorrect.Reference.from_adata(job.adata, key=key, label_key=label_key)
-            with atomic_path(save_reference) as draft:
-                reference.save(draft)
+            gpucorrect.Reference.from_adata(job.adata, key=key, label_key=label_key).save(save_reference)
             logger.info("Wrote the reference %s.", save_reference)
         if report is not None:
             from gpucorrect.report import write_report
