@@ -28,8 +28,8 @@ def short(name: str, longest: int = LONGEST_NAME) -> str:
 def palette(n: int) -> Scores:
     """`n` colours, and a last one for cells without a label."""
     if n <= 20:
-        order = np.r_[0:14:2, 16, 18, 14, 1:20:2][:n]  # strong shades first, and grey last among them
-        colors = colormaps["tab20"](order)[:, :3]
+        order = np.r_[0:14:2, 16, 18, 14, 1:14:2, 17, 19]  # strong shades first; its light grey is too like FAINT
+        colors = np.vstack([colormaps["tab20"](order)[:, :3], to_rgb("navy")])[:n]
     else:
         steps = np.arange(n)
         colors = hsv_to_rgb(np.c_[steps * GOLDEN_RATIO % 1, 0.85 - 0.2 * (steps % 3), 0.9 - 0.25 * (steps % 2)])
