@@ -13,7 +13,7 @@ from gpucorrect.backends import get_backend
 from gpucorrect.backends.protocol import Dense
 from gpucorrect.errors import InputError
 from gpucorrect.metrics.local import shared_share
-from gpucorrect.metrics.scorer import N_SCORED, Scorer, mean_of
+from gpucorrect.metrics.scorer import N_SCORED, Row, Scorer, mean_of
 from gpucorrect.metrics.stored import UNCORRECTED, Stored, check_cells, read_partial_labels, read_points, result_keys
 from gpucorrect.progress import track
 
@@ -137,7 +137,8 @@ class Comparison:
             check_count("n_dims", n_dims)
         batches, groups = self.batches.codes, self.stored.groups(self.labels, within)
         labels = None if self.labels is None or len(self.labels.names) < 2 else self.labels.codes
-        rows, own_batch = [], []
+        rows: list[Row] = []
+        own_batch = []
         with self.backend.active():
             for name in track([None, *self.names], "Scoring embeddings", len(self.names) + 1):
                 scorer = Scorer(self.backend, self.backend.asarray(self.points(name)[:, :n_dims]), n_scored, self.seed)
