@@ -33,6 +33,8 @@ class Calibration:
     """Clusters x clusters: the mean of other clusters that stands in for a distrusted one."""
     evidence: float
     """From 0, where the batch looks like a random part of the reference, to 1."""
+    noise: float
+    """The squared standard error of a cell's cluster, summed over the cells of paired clusters."""
 
 
 def calibrate(medians: Floats, shape: Shape, pairs: Indices, labels: Indices) -> Calibration:
@@ -60,6 +62,7 @@ def calibrate(medians: Floats, shape: Shape, pairs: Indices, labels: Indices) ->
         trust,
         advice + (1 - advice.sum(axis=1))[:, None] * shares,
         evidence,
+        float((shape.sizes * (paired > 0)) @ errors.sum(axis=1)),
     )
 
 

@@ -19,11 +19,13 @@ from gpucorrect.methods.canek.pairs import find_pairs, neighbor_count, without_o
 from gpucorrect.methods.canek.pools import Pools, deal_pools, pooled_medians
 from gpucorrect.methods.canek.settings import Settings
 from gpucorrect.methods.canek.settling import settling_steps
-from gpucorrect.methods.canek.shape import describe_shape
+from gpucorrect.methods.canek.shape import describe_shape, squared_lengths
 from gpucorrect.methods.canek.sketch import sample_size, sketch
 
 MOST_CLUSTERED = 20_000
 """A shared-neighbour graph has about 200 edges a cell."""
+CONVERGED = 0.1
+"""Rounds end once one changes the vectors by less than this share of their squared standard errors."""
 
 
 @dataclass(frozen=True)
@@ -78,18 +80,21 @@ def _pair_in_rounds(
     """
     points, reference, labels = cells[: len(sample)], cells[len(sample) :], clusters.labels[sample]
     shape = describe_shape(backend, points, labels) if settings.calibrate else None
-    sample_weights, calibration = backend.take(weights, sample), None
+    sample_weights, calibration, step = backend.take(weights, sample), None, None
     for done in range(1, settings.rounds + 1):
-        pairs = find_pairs(backend, moved, reference, settings, done == 1)
+        rough = done == 1 and settings.rounds > 1
+        pairs = find_pairs(backend, moved, reference, settings, done)
         if settings.filter_pairs:
             pairs = without_outliers(backend, moved, reference, pairs, labels)
         pools = deal_pools(pairs, labels, len(clusters.centers), len(reference), settings.pools)
         shifts = pooled_medians(backend, pools, cells)
         if shape is not None:
-            calibration = calibrate(backend.to_host(shifts), shape, pairs, labels)
+            calibration, before = calibrate(backend.to_host(shifts), shape, pairs, labels), step
             # Until the batch as a whole is in place, a cluster's pairs say little about the cluster.
-            departures = calibration.departures * (done > 1 or settings.rounds == 1)
-            shifts = backend.asarray((calibration.batch_shift + departures).astype(np.float32))
+            step = calibration.batch_shift + calibration.departures * (not rough)
+            shifts = backend.asarray(step.astype(np.float32))
+            if before is not None and shape.sizes @ squared_lengths(step - before) < CONVERGED * calibration.noise:
+                break
         if done < settings.rounds:
             moved = backend.apply(points, sample_weights, shifts)
     overlap = Overlap.SHARED

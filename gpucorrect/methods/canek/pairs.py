@@ -6,6 +6,7 @@ from gpucorrect.backends.protocol import Backend, Dense, Indices
 from gpucorrect.methods.canek.settings import Settings
 
 FEWEST_NEIGHBORS = 5
+HALVED_FROM = 600
 
 
 def neighbor_count(n_cells: int, settings: Settings, first_round: bool = True) -> int:
@@ -16,12 +17,14 @@ def neighbor_count(n_cells: int, settings: Settings, first_round: bool = True) -
     return min(max(int(wanted), FEWEST_NEIGHBORS), settings.n_neighbors, n_cells)
 
 
-def find_pairs(
-    backend: Backend, query: Dense, reference: Dense, settings: Settings, first_round: bool = True
-) -> Indices:
+def find_pairs(backend: Backend, query: Dense, reference: Dense, settings: Settings, round_number: int = 1) -> Indices:
     """Pairs x 2 (query row, reference row), ordered by query."""
+    first_round = round_number == 1
+    # The first of several rounds only finds the batch-wide vector, for which half the cells do.
+    step = 2 if first_round and settings.rounds > 1 and min(len(query), len(reference)) >= HALVED_FROM else 1
+    query, reference = (backend.xp.ascontiguousarray(cells[::step]) for cells in (query, reference))
     counts = (neighbor_count(len(cells), settings, first_round) for cells in (reference, query))
-    return backend.mutual_pairs(query, reference, *counts)
+    return backend.mutual_pairs(query, reference, *counts) * step
 
 
 def without_outliers(backend: Backend, query: Dense, reference: Dense, pairs: Indices, labels: Indices) -> Indices:
