@@ -28,7 +28,7 @@ from gpucorrect.resources import require_disk, require_memory, size_text
 
 SMALL_LAYER_BYTES = 256 << 20
 MOST_TIMES_THE_INPUT = 4
-MEMORY_PER_CELL = 700
+MEMORY_PER_CELL = 500
 DISK_PER_CELL = 250
 SPANS_IN_MEMORY = 2
 
