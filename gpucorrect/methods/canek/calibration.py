@@ -37,7 +37,7 @@ class Calibration:
     """The squared standard error of a cell's cluster, summed over the cells of paired clusters."""
 
 
-def calibrate(medians: Floats, shape: Shape, pairs: Indices, labels: Indices) -> Calibration:
+def calibrate(medians: Floats, shape: Shape, pairs: Indices, labels: Indices, same_types: float) -> Calibration:
     """`labels` are the clusters of the query cells that `pairs` refers to."""
     medians = medians.astype(np.float64)
     paired, inverse_size = _support(pairs, labels, len(medians))
@@ -49,7 +49,7 @@ def calibrate(medians: Floats, shape: Shape, pairs: Indices, labels: Indices) ->
     evidence = float(ramp(max(center_score / 2, cluster_score), *EVIDENCE))
 
     departures = (medians - center) * (paired > 0)[:, None]
-    trust = cluster_trust(shape, departures, errors.sum(axis=1), paired, shares, center)
+    trust = cluster_trust(shape, departures, errors.sum(axis=1), paired, shares, center, same_types)
     advice = _advice(shape, trust * paired)
     expected = evidence * advice @ departures
     own = departures - expected

@@ -14,7 +14,7 @@ from gpucorrect.methods.canek.clusters import (
     memberships,
     regroup,
 )
-from gpucorrect.methods.canek.overlap import Overlap, judge_overlap
+from gpucorrect.methods.canek.overlap import Overlap, compare_layouts, judge_overlap
 from gpucorrect.methods.canek.pairs import find_pairs, neighbor_count, without_outliers
 from gpucorrect.methods.canek.pools import Pools, deal_pools, pooled_medians
 from gpucorrect.methods.canek.settings import Settings
@@ -80,6 +80,7 @@ def _pair_in_rounds(
     """
     points, reference, labels = cells[: len(sample)], cells[len(sample) :], clusters.labels[sample]
     shape = describe_shape(backend, points, labels) if settings.calibrate else None
+    layouts = None if shape is None else compare_layouts(backend, points, reference, shape)
     sample_weights, calibration, step = backend.take(weights, sample), None, None
     for done in range(1, settings.rounds + 1):
         rough = done == 1 and settings.rounds > 1
@@ -88,8 +89,8 @@ def _pair_in_rounds(
             pairs = without_outliers(backend, moved, reference, pairs, labels)
         pools = deal_pools(pairs, labels, len(clusters.centers), len(reference), settings.pools)
         shifts = pooled_medians(backend, pools, cells)
-        if shape is not None:
-            calibration, before = calibrate(backend.to_host(shifts), shape, pairs, labels), step
+        if shape is not None and layouts is not None:
+            calibration, before = calibrate(backend.to_host(shifts), shape, pairs, labels, layouts.same_types), step
             # Until the batch as a whole is in place, a cluster's pairs say little about the cluster.
             step = calibration.batch_shift + calibration.departures * (not rough)
             shifts = backend.asarray(step.astype(np.float32))
@@ -98,8 +99,8 @@ def _pair_in_rounds(
         if done < settings.rounds:
             moved = backend.apply(points, sample_weights, shifts)
     overlap = Overlap.SHARED
-    if shape is not None and calibration is not None:
-        overlap = judge_overlap(backend, points, reference, pairs, labels, shape, calibration)
+    if shape is not None and layouts is not None and calibration is not None:
+        overlap = judge_overlap(backend, cells, pairs, labels, shape, layouts, calibration)
     return Merge(sample, clusters, weights, pairs, pools, shifts, calibration, overlap)
 
 

@@ -30,10 +30,17 @@ class Shape:
     """Clusters x clusters."""
     apart: Floats
     """Clusters x clusters: 0 for parts of one population, rising to 1 where a gap lies between them."""
+    linked: Floats
+    """Clusters x clusters: 1 where a chain of clusters with no gap joins them, falling to 0."""
     spread: float
     """Root mean square distance of the centres from the batch's."""
     radius: float
     """The same, of the cells."""
+
+    def populations(self, weights: Floats) -> float:
+        """How many separate populations the weighted clusters amount to. A small one counts for part of one."""
+        votes = weights / np.sqrt(self.linked @ weights + TINY)
+        return float(votes.sum() ** 2 / (votes @ self.linked @ votes + TINY))
 
 
 def ramp(values: Floats | float, zero_at: float, one_at: float) -> Floats:
@@ -70,6 +77,14 @@ def describe_shape(backend: Backend, points: Dense, labels: Indices) -> Shape:
     separation = squares / np.sqrt((widths + widths.T) / 2 + TINY)
     spread = float(sizes @ squared_lengths(offsets) / len(labels)) + TINY
     distances = np.sqrt(squares + TINY)
+    apart = ramp(separation, *SEPARATED)
     return Shape(
-        sizes, centers, variances, distances, ramp(separation, *SEPARATED), spread**0.5, (spread + pooled.sum()) ** 0.5
+        sizes, centers, variances, distances, apart, _linked(apart), spread**0.5, (spread + pooled.sum()) ** 0.5
     )
+
+
+def _linked(apart: Floats) -> Floats:
+    """One minus the widest gap on the best chain between each two clusters."""
+    for middle in range(len(apart)):
+        apart = np.minimum(apart, np.maximum(apart[:, middle, None], apart[middle]))
+    return 1 - apart

@@ -15,15 +15,23 @@ STRETCH = 0.52, 0.77
 PAIRED_SHARE = 0.35, 0.0
 # A strong batch effect brings large departures with it, so it widens the first three.
 LENGTH_PER_SHIFT, TURN_PER_SHIFT, STRETCH_PER_SHIFT = 0.1, 2.6, 0.4
+STEADIER_SHARE, USUAL_MARGIN = 0.33, 1.4
 
 
 def cluster_trust(
-    shape: Shape, departures: Floats, errors: Floats, paired: Floats, shares: Floats, batch_shift: Floats
+    shape: Shape,
+    departures: Floats,
+    errors: Floats,
+    paired: Floats,
+    shares: Floats,
+    batch_shift: Floats,
+    same_types: float,
 ) -> Floats:
     """From 0 to 1 for each cluster.
 
     `errors` are the departures' squared standard errors, `paired` counts the cells that found pairs, and `shares`
-    are the clusters' parts in the batch-wide vector.
+    are the clusters' parts in the batch-wide vector. As far as the batches are known to hold the `same_types`, what
+    even the steadier populations show is batch effect.
     """
     lengths, shift = np.sqrt(squared_lengths(departures)), float(np.linalg.norm(batch_shift))
     strength = shift / shape.radius
@@ -32,7 +40,12 @@ def cluster_trust(
         (_turn(shape, departures, errors, paired, shares) / (1 + TURN_PER_SHIFT * strength), TURN),
         (_stretch(shape, departures, errors, paired, lengths) / (1 + STRETCH_PER_SHIFT * strength), STRETCH),
     ]
-    trust = np.min([ramp(values, end, start) for values, (start, end) in signs], axis=0)
+    votes = paired / (shape.linked @ shape.sizes)
+    trust = np.ones(len(paired))
+    for values, (start, end) in signs:
+        order = np.argsort(values)
+        usual = values[order[np.searchsorted(votes[order].cumsum(), STEADIER_SHARE * votes.sum())]]
+        trust = np.minimum(trust, ramp(values / max(same_types * USUAL_MARGIN * usual / start, 1), end, start))
     return trust * ramp(paired / shape.sizes, *PAIRED_SHARE[::-1])
 
 
