@@ -14,6 +14,8 @@ from gpucorrect.methods.canek.trust import cluster_trust
 FEWEST_PAIRED_CELLS = 3
 EVIDENCE = 1.5, 2.5
 """Mean squared z-scores of the medians, from where a batch effect is possible to where it is certain."""
+HUB_BIAS = 0.002
+"""Pairs favour the quiet cells of the larger batch, so unequal batches seem to differ a little even if they do not."""
 SHRINKAGE, SHRINKAGE_WITHOUT_EVIDENCE = 1.3, 4.0
 """James-Stein's constant is 1. A median is a little noisier than the mean that the errors are worked out for."""
 NEIGHBORHOOD = 0.38
@@ -37,15 +39,19 @@ class Calibration:
     """The squared standard error of a cell's cluster, summed over the cells of paired clusters."""
 
 
-def calibrate(medians: Floats, shape: Shape, pairs: Indices, labels: Indices, same_types: float) -> Calibration:
+def calibrate(
+    medians: Floats, shape: Shape, pairs: Indices, labels: Indices, n_reference: int, same_types: float
+) -> Calibration:
     """`labels` are the clusters of the query cells that `pairs` refers to."""
     medians = medians.astype(np.float64)
     paired, inverse_size = _support(pairs, labels, len(medians))
     errors = shape.variances * inverse_size[:, None]
     shares = geometric_median_shares(medians, np.sqrt(paired))
     center = shares @ medians
-    center_score = float(np.mean(center * center / (shares**2 @ errors)))
-    cluster_score = float(paired @ (medians * medians / errors).mean(axis=1) / paired.sum())
+    center_errors = shares**2 @ errors
+    bias = HUB_BIAS * min(np.log(n_reference / len(labels)) ** 2, 6) * shape.variances
+    center_score = np.mean(center * center / (center_errors + shares @ bias))
+    cluster_score = paired @ (medians * medians / (errors + bias)).mean(axis=1) / paired.sum()
     evidence = float(ramp(max(center_score / 2, cluster_score), *EVIDENCE))
 
     departures = (medians - center) * (paired > 0)[:, None]
@@ -57,7 +63,7 @@ def calibrate(medians: Floats, shape: Shape, pairs: Indices, labels: Indices, sa
     score = ((own * own / errors).mean(axis=1) + squared_lengths(own) / errors.sum(axis=1)) / 2
     kept = _james_stein(score, evidence * SHRINKAGE + (1 - evidence) * SHRINKAGE_WITHOUT_EVIDENCE)
     return Calibration(
-        center * evidence * _james_stein(center_score, 1),
+        center * evidence * _james_stein(np.mean(center * center / center_errors), 1),
         expected + (trust * kept)[:, None] * own,
         trust,
         advice + (1 - advice.sum(axis=1))[:, None] * shares,

@@ -90,7 +90,10 @@ def _pair_in_rounds(
         pools = deal_pools(pairs, labels, len(clusters.centers), len(reference), settings.pools)
         shifts = pooled_medians(backend, pools, cells)
         if shape is not None and layouts is not None:
-            calibration, before = calibrate(backend.to_host(shifts), shape, pairs, labels, layouts.same_types), step
+            calibration, before = (
+                calibrate(backend.to_host(shifts), shape, pairs, labels, len(reference), layouts.same_types),
+                step,
+            )
             # Until the batch as a whole is in place, a cluster's pairs say little about the cluster.
             step = calibration.batch_shift + calibration.departures * (not rough)
             shifts = backend.asarray(step.astype(np.float32))

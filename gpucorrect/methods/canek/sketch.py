@@ -28,5 +28,6 @@ def sketch(backend: Backend, points: Dense, size: int) -> Indices:
     remote = np.sort(np.argpartition(-remoteness, n_remote)[:n_remote])
     # Noisy cells are remote too, but they are as far from each other as from the landmarks.
     spacing = backend.to_host(backend.neighbors(backend.take(points, remote), None, 2)[1])[:, 1]
-    rare = remote[remoteness[remote] > RARE_CONTRAST * spacing]
-    return np.concatenate([np.arange(size), rare[rare >= size][:n_rare]])
+    contrast = remoteness[remote] / (spacing + 1e-3 * remoteness.mean() + 1e-20) * (remote >= size)
+    rarest = np.argsort(-contrast, kind="stable")[:n_rare]
+    return np.concatenate([np.arange(size), np.sort(remote[rarest[contrast[rarest] > RARE_CONTRAST]])])
