@@ -82,7 +82,7 @@ def as_failure(error: BaseException) -> Failure | None:
         return Failure(f"Stopped by {cause.name}.", 128 + cause)
     if isinstance(error, ResourceError):
         return Failure(str(error), ExitCode.RESOURCES)
-    if isinstance(error, InputError):
+    if isinstance(error, InputError) or (isinstance(error, ModuleNotFoundError) and error.name == "torch"):
         return Failure(str(error), ExitCode.INPUT)
     if isinstance(error, DeviceError):
         return Failure(str(error), ExitCode.DEVICE)

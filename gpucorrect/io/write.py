@@ -21,6 +21,7 @@ from gpucorrect.io.matrices import estimated_bytes, set_encoding, write_dense, w
 from gpucorrect.matrix.corrected import CorrectedMatrix
 
 TYPICAL_COMPRESSION = 2
+WRITE_FAILURE = re.compile(r"write failed.*?errno = (\d+)|errno = (28|27|122)\b", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -133,11 +134,7 @@ def _hdf5_file(path: Path) -> Iterator[Any]:
         with h5py.File(path, "a") as file:
             yield file
     except (OSError, RuntimeError, ValueError) as error:
-        if (
-            found := re.search(
-                r"write failed.*?errno = (\d+)|errno = (28|27|122)\b", f"{error} {error.__context__}", re.DOTALL
-            )
-        ) is None:
+        if (found := WRITE_FAILURE.search(f"{error} {error.__context__}")) is None:
             raise
         number = int(found[1] or found[2])
         raise OSError(number, os.strerror(number), path.name) from error

@@ -107,6 +107,12 @@ def test_scaeqn(counts, save, run):
     )
 
 
+@pytest.mark.skipif(find_spec("torch") is not None, reason="torch is installed")
+def test_scaeqn_without_torch(counts, save, run):
+    save(counts, "in.h5ad")
+    assert "torch" in run("correct in.h5ad -o out.h5ad --method scaeqn", 3).stderr.splitlines()[-1]
+
+
 def test_an_embedding_without_a_matrix(counts, save, run):
     save(ad.AnnData(obs=counts.obs, obsm={"X_pca": counts.obsm["X_pca"]}), "in.h5ad")
     run("correct in.h5ad -o out.zarr --basis X_pca")
