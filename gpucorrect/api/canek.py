@@ -147,7 +147,7 @@ def canek(
             design, values, extras = _design(labels, summary, settings.seed), None, {}
             if array is not None or expression in ("dense", "lazy"):
                 values = read_expression(adata, array, backend, layer=layer, normalize=normalize)
-            found = correct_embedding(backend, points, values and values.matrix, design, settings)
+            found = correct_embedding(backend, points, values.matrix if values else None, design, settings)
 
         params = input_params(batch_key, layer, normalize, within) | options
         params |= {"flavor": flavor, "basis": basis, "expression": expression, "rng": settings.seed}

@@ -133,7 +133,7 @@ class Reference:
             present = columns[frozen.pca_genes]
             design = labels.design(values.matrix.with_genes(present[present >= 0]).row_summary(), settings.seed)
             found, novelty = place(values.matrix, columns, frozen, design, settings)
-            transferred = {"label": None, "confidence": None}
+            transferred: dict[str, Any] = {"label": None, "confidence": None}
             if voters is not None:
                 trust = found.diagnostics["clusters"]["trust"].to_numpy()
                 codes, sure = transfer_labels(

@@ -1,7 +1,7 @@
 """Which cells form each batch, and which batches may meet."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -74,7 +74,7 @@ def build_design(
     sizes, n_levels = np.bincount(codes), np.bincount([batch.position for batch in batches])
     patterns, totals = (np.bincount(codes, weights=values) for values in (summary.pattern, summary.total))
 
-    def rank(batch: Batch) -> tuple[float, ...]:
+    def rank(batch: Batch) -> tuple[Any, ...]:
         whole = batch.position
         own = int(keys[batch.rows[0]])
         return -n_levels[whole], -sizes[whole], patterns[whole], np.float32(totals[whole]), -len(batch.rows), own

@@ -167,6 +167,8 @@ def test_results_survive_saving_and_subsetting(flavor, kind, tmp_path):
 
 
 def test_import_loads_nothing_heavy():
-    heavy = "{'torch', 'cupy', 'dask', 'matplotlib'}"
-    code = f"import sys, anndata; before = set(sys.modules); import gpucorrect; gpucorrect.canek; print({heavy} & set(sys.modules) - before)"
+    code = (
+        "import sys, anndata; before = set(sys.modules); import gpucorrect; gpucorrect.canek;"
+        "print({'torch', 'cupy', 'dask', 'matplotlib'} & set(sys.modules) - before)"
+    )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "set()\n"

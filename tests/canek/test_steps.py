@@ -83,7 +83,7 @@ def test_sketch_keeps_a_population_of_one_in_a_thousand(seed):
     rare = rng.choice(len(points), 20, replace=False)
     points[rare, 1] += 12
     chosen = sketch(CPU, points, 1000)
-    assert len(chosen) <= 1200
+    assert len(chosen) <= 1100
     assert len(set(chosen)) == len(chosen)
     assert np.isin(rare, chosen).sum() >= 15
 

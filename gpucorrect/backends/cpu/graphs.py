@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse.csgraph import minimum_spanning_tree
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import pdist
 
 from gpucorrect.backends.cpu.threads import kernel
+from gpucorrect.backends.host import csr
 from gpucorrect.backends.protocol import Dense, Indices
 
 _igraph_generator = threading.Lock()
@@ -69,6 +70,9 @@ def louvain(neighbors: Any, resolution: float, seed: int, shared: bool = False) 
 
 
 def spanning_tree(centers: Dense) -> Indices:
+    n = len(centers)
     # SciPy reads a zero as no edge. Adding a constant to every edge leaves the tree as it is.
-    tree = minimum_spanning_tree(np.triu(cdist(centers, centers) + 1, 1))
+    starts = np.append(0, np.arange(n - 1, -1, -1).cumsum())
+    lengths = csr(pdist(centers) + 1, np.triu_indices(n, 1)[1].astype(np.int32), starts, (n, n))
+    tree = minimum_spanning_tree(lengths, overwrite=True)
     return np.column_stack([np.repeat(np.arange(len(centers)), np.diff(tree.indptr)), tree.indices])

@@ -93,8 +93,8 @@ def _room(n: int, k: int) -> tuple[Dense, Any, Dense]:
 
 
 def neighbors(queries: Dense, references: Dense | None, k: int) -> tuple[Any, Dense]:
-    queries = np.require(queries, np.float32, "CW")
-    others = queries if references is None else np.require(references, np.float32, "CW")
+    queries = np.require(queries, np.float32, ["C", "W"])
+    others = queries if references is None else np.require(references, np.float32, ["C", "W"])
     if references is not None and len(others) <= FEW_REFERENCES and k <= FEW_NEIGHBORS:
         return _among_few(queries, others, k)
     own_rows = np.arange(len(queries)) if references is None else np.full(len(queries), -1)
@@ -169,7 +169,7 @@ def mutual_pairs(queries: Dense, references: Dense, k_references: int, k_queries
     """Where all distances fit in memory, one product serves both directions."""
     if len(queries) * len(references) > MOST_DISTANCES_HELD:
         return pairs_from_neighbors(np, neighbors, queries, references, k_references, k_queries)
-    queries, references = (np.require(points, np.float32, "CW") for points in (queries, references))
+    queries, references = (np.require(points, np.float32, ["C", "W"]) for points in (queries, references))
     left, right = _operands(queries, references, padded(len(queries)))
     squares = np.empty((len(left), len(right)), np.float32)
     squares[len(queries) :] = FAR

@@ -34,7 +34,7 @@ def _frozen(array: Any) -> Any:
 
 
 @kernel(inline="always")
-def column_hash(column: int) -> int:
+def column_hash(column: int) -> Any:
     mixed = uint32(uint32(column + 1) * uint32(0x9E3779B1))
     return uint32(uint32(mixed ^ (mixed >> uint32(15))) * uint32(0x85EBCA6B))
 

@@ -25,7 +25,7 @@ def _count_at_most(values: Any, n: int, limit: float) -> int:
 
 
 @kernel(fastmath=True, _nrt=False)
-def _bound(values: Any, n: int, k: int, slack: int) -> float:
+def _bound(values: Any, n: int, k: int, slack: int) -> Any:
     """A limit with k to k + slack of the n values at or below it, or more where they tie. Found by bisection."""
     low = high = values[0]
     for i in range(uint64(n)):

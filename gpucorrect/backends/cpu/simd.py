@@ -1,11 +1,14 @@
 """Vector operations that Numba's auto-vectoriser does not find. LLVM maps them to whatever the CPU has."""
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
+
+intrinsic: Callable[[Any], Any] = extending.intrinsic
 
 LANES = 8
 STRIP = 7 * LANES

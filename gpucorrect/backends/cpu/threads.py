@@ -18,7 +18,9 @@ from threadpoolctl import ThreadpoolController
 
 from gpucorrect.resources import prepare_caches, usable_cores
 
-kernel = partial(numba.njit, cache=prepare_caches(), nogil=True, error_model="numpy")
+kernel: Callable[..., Callable[[Any], Any]] = partial(
+    numba.njit, cache=prepare_caches(), nogil=True, error_model="numpy"
+)
 # Sums may be reordered and fused, but NaN and infinity keep their meaning.
 FAST_SUMS = {"reassoc", "contract", "nsz"}
 

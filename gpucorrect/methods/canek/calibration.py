@@ -63,7 +63,7 @@ def calibrate(
     score = ((own * own / errors).mean(axis=1) + squared_lengths(own) / errors.sum(axis=1)) / 2
     kept = _james_stein(score, evidence * SHRINKAGE + (1 - evidence) * SHRINKAGE_WITHOUT_EVIDENCE)
     return Calibration(
-        center * evidence * _james_stein(np.mean(center * center / center_errors), 1),
+        center * evidence * _james_stein(float(np.mean(center * center / center_errors)), 1),
         expected + (trust * kept)[:, None] * own,
         trust,
         advice + (1 - advice.sum(axis=1))[:, None] * shares,

@@ -44,7 +44,7 @@ def group_means(backend: Backend, points: Dense, labels: Indices, n_groups: int 
 def find_clusters(backend: Backend, points: Dense, sample: Indices, settings: Settings) -> Clusters:
     """Cluster the sampled cells; every other cell joins the nearest centre. `points` are the leading dimensions."""
     sampled = backend.take(points, sample)
-    found = np.zeros(len(sample), np.int64)
+    found: Indices = np.zeros(len(sample), np.int64)
     if len(sample) > settings.cluster_neighbors:
         graph = backend.neighbors(sampled, None, settings.cluster_neighbors)[0]
         resolution = min(settings.resolution, max(len(sample) / CELLS_PER_RESOLUTION, 1))

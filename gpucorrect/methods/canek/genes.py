@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
+from gpucorrect.backends.host import csr
 from gpucorrect.backends.protocol import Backend, Dense, Indices
 from gpucorrect.matrix import Matrix
 from gpucorrect.matrix.memory import MemorySource
@@ -132,7 +133,10 @@ def _denoised(backend: Backend, medians: Dense, scatter: Floats, step: Step, loa
 def _noise_covariance(pools: Pools, scatter: Floats) -> Floats:
     """Clusters x clusters, summed over genes. Pools share reference cells, so their scatter alone understates it."""
     averaging, n_pools = _pool_averaging(pools.offsets), np.diff(pools.offsets)
-    overlap = (pools.matrix @ pools.matrix.T).toarray()
+    matrix = pools.matrix
+    used, columns = np.unique(matrix.indices, return_inverse=True)  # or each merge would sweep all cells
+    members = csr(matrix.data, columns, matrix.indptr, (matrix.shape[0], len(used))).toarray()
+    overlap = (members @ members.T).astype(np.float64)
     shared = averaging @ (averaging @ overlap).T
     unshared = averaging @ overlap.diagonal() - shared.diagonal()
     known = n_pools > 2

@@ -15,7 +15,7 @@ from gpucorrect.methods.canek.spaces import Space
 from gpucorrect.methods.design import Design
 from gpucorrect.progress import track
 
-REFERENCE_FACTOR = 1.6
+REFERENCE_FACTOR = 1.5
 
 
 class GrowingReference:
@@ -24,7 +24,7 @@ class GrowingReference:
     def __init__(self, space: Space, sketched: bool) -> None:
         self._space, self._sketched = space, sketched
         self.n_cells = 0
-        self.all_rows = np.empty(0, np.int64)
+        self.all_rows: Indices = np.empty(0, np.int64)
         self._keys = np.empty(0)
 
     def add(self, rows: Indices, places: Indices, size: int) -> None:
@@ -86,7 +86,8 @@ def _merge_level(space: Space, design: Design, level: list[int], settings: Setti
         return True
 
     # A batch that shares nothing with the reference waits, since a later batch may bring its cell types.
-    ranked_at, strangers = 0, []
+    strangers: list[int] = []
+    ranked_at = 0
     score = scorer(space, {code: batches[code].rows for code in waiting}, settings) if settings.hierarchical else None
     while waiting:
         if score is not None and len(waiting) > 1 and reference.n_cells >= settings.rerank_growth * ranked_at:

@@ -19,7 +19,7 @@ from gpucorrect.methods.canek.pairs import find_pairs, neighbor_count, without_o
 from gpucorrect.methods.canek.pools import Pools, deal_pools, pooled_medians
 from gpucorrect.methods.canek.settings import Settings
 from gpucorrect.methods.canek.settling import settling_steps
-from gpucorrect.methods.canek.shape import describe_shape, squared_lengths
+from gpucorrect.methods.canek.shape import Floats, describe_shape, squared_lengths
 from gpucorrect.methods.canek.sketch import sample_size, sketch
 
 MOST_CLUSTERED = 20_000
@@ -81,7 +81,8 @@ def _pair_in_rounds(
     points, reference, labels = cells[: len(sample)], cells[len(sample) :], clusters.labels[sample]
     shape = describe_shape(backend, points, labels) if settings.calibrate else None
     layouts = None if shape is None else compare_layouts(backend, points, reference, shape)
-    sample_weights, calibration, step = backend.take(weights, sample), None, None
+    sample_weights, calibration = backend.take(weights, sample), None
+    step: Floats | None = None
     for done in range(1, settings.rounds + 1):
         rough = done == 1 and settings.rounds > 1
         pairs = find_pairs(backend, moved, reference, settings, done)

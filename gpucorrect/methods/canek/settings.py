@@ -39,7 +39,7 @@ class Settings:
     """Shrink vectors by their standard errors, and distrust outlying clusters."""
     order_by_pairs: bool = True
     """If not, by the likeness of covariances."""
-    rerank_growth: float = 1.0
+    rerank_growth: float = 1.05
     """Waiting batches are ranked again once the reference has grown by this factor."""
 
     def for_batches(self, n_batches: int) -> "Settings":

@@ -1,6 +1,7 @@
 """How a query batch's sampled cells lie around their cluster centres."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 from gpucorrect.backends.protocol import Backend, Dense, Indices
 from gpucorrect.methods.canek.clusters import averaging_matrix
 
-Floats = NDArray[np.floating]
+Floats = NDArray[Any]
 
 TINY = 1e-20
 PRIOR_CELLS = 10

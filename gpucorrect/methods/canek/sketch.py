@@ -5,14 +5,14 @@ import numpy as np
 from gpucorrect.backends.protocol import Backend, Dense, Indices
 
 LANDMARKS = 64
-RARE_SHARE = 0.2
+RARE_SHARE = 0.1
 RARE_CONTRAST = 1.2
 """How much nearer a rare cell is to its own kind than to the common cells."""
 
 
 def sample_size(n_cells: int) -> int:
     """Pairing costs the product of two samples' sizes, so a square root keeps it linear in cells."""
-    return max(int(15 * np.sqrt(n_cells)), 800)
+    return max(int(14 * np.sqrt(n_cells)), 800)
 
 
 def sketch(backend: Backend, points: Dense, size: int) -> Indices:

@@ -5,6 +5,7 @@ it would land on a known type and pass for it.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpucorrect.backends.protocol import Dense, Indices
 from gpucorrect.matrix import Matrix
@@ -41,7 +42,7 @@ def _own_directions(matrix: Matrix, known: Array, design: Design, seed: int) -> 
     return directions[:, :OWN_DIMS][:, real].astype(np.float32)
 
 
-def _completed(loadings: Array, present: Indices, profiles: Array) -> Array:
+def _completed(loadings: Array, present: NDArray[np.bool_], profiles: Array) -> Array:
     """Loadings of the genes that are present, which stand in for the others as they do across the atlas's groups."""
     if present.all():
         return loadings
