@@ -64,8 +64,8 @@ def measure(method, path):
     seconds = time.perf_counter() - start
     extra = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before
     adata.obsm["X_scored"] = embedding[:, :30]
-    scores = gpucorrect.metrics.compare(adata, "X_scored", label_key="cell_type", metrics=["mixing", "purity"])
-    return {"seconds": seconds, "extra GiB": extra / 2**30, **scores.loc["X_scored"]}
+    scores = gpucorrect.metrics.compare(adata, "X_scored", label_key="cell_type", before="X_scored").iloc[-1]
+    return {"seconds": seconds, "extra GiB": extra / 2**30, **scores[["mixing", "purity"]]}
 
 
 def write_input(shape, path):
