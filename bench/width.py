@@ -30,7 +30,7 @@ from gpucorrect.io.tables import TableOptions
 from gpucorrect.report import write_report
 
 SHAPES = ["2000x2x2000", "2000x500x20000", "50000x2x20000", "50000x500x2000", "500000x2x2000", "500000x500x20000"]
-MOST_TEXT_VALUES = 10**8
+MOST_TEXT_VALUES = 5 * 10**7
 QUERY_CELLS = 10_000
 
 

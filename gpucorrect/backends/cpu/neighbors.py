@@ -141,15 +141,14 @@ def _among_few(queries: Dense, references: Dense, k: int) -> tuple[Any, Dense]:
 
 
 @kernel()
-def _fold_columns(squares: Any, first: int, best: Any, nearest: Any, limits: Any) -> None:
-    """`fold_nearest` on the columns from `first` on."""
-    columns = np.empty((2 * LANES, len(squares)), np.float32)
-    for done in range(0, len(best), len(columns)):
+def _transposed(squares: Any, first: int, last: int) -> Any:
+    """Columns `first` to `last` as rows. Both sides of `squares` are multiples of 64."""
+    columns = np.empty((-(-(last - first) // (2 * LANES)) * 2 * LANES, len(squares)), np.float32)
+    for done in range(0, len(columns), 2 * LANES):  # a whole cache line of each row at a time
         for row in range(0, len(squares), LANES):
-            transpose_square(squares, row, first + done, columns, 0)
-            transpose_square(squares, row, first + done + LANES, columns, LANES)
-        last = min(done + len(columns), len(best))
-        fold_nearest(columns[: last - done], 0, best[done:last], nearest[done:last], limits[done:last])
+            transpose_square(squares, row, first + done, columns, done)
+            transpose_square(squares, row, first + done + LANES, columns, done + LANES)
+    return columns[: last - first]
 
 
 @kernel()
@@ -180,8 +179,8 @@ def mutual_pairs(queries: Dense, references: Dense, k_references: int, k_queries
         fold_nearest(tile, 0, *(part[first:last] for part in forward))
 
     def by_columns(first: int, last: int) -> None:
-        _fold_columns(squares, first, *(part[first:last] for part in backward))
+        fold_nearest(_transposed(squares, first, last), 0, *(part[first:last] for part in backward))
 
     for_tiles(by_rows, len(queries), TILE_QUERIES * max(1, 1024 // len(right)))
-    for_tiles(by_columns, len(references), 2 * TILE_QUERIES)
+    for_tiles(by_columns, len(references), TILE_QUERIES * max(1, 512 // len(left)))
     return _mutual(forward[1], backward[1])
