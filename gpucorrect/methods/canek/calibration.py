@@ -62,11 +62,12 @@ def calibrate(
     # Half the score weighs all dimensions alike, and half weighs the quiet ones up: batch effects favour those.
     score = ((own * own / errors).mean(axis=1) + squared_lengths(own) / errors.sum(axis=1)) / 2
     kept = _james_stein(score, evidence * SHRINKAGE + (1 - evidence) * SHRINKAGE_WITHOUT_EVIDENCE)
+    trusted_shares = shares * (trust + 0.01)
     return Calibration(
         center * evidence * _james_stein(float(np.mean(center * center / center_errors)), 1),
         expected + (trust * kept)[:, None] * own,
         trust,
-        advice + (1 - advice.sum(axis=1))[:, None] * shares,
+        advice + (1 - advice.sum(axis=1))[:, None] * trusted_shares / trusted_shares.sum(),
         evidence,
         float((shape.sizes * (paired > 0)) @ errors.sum(axis=1)),
     )

@@ -34,9 +34,9 @@ class Settings:
     sharpness: float = 1.0
     pools: int | None = None
     """None makes each pair its own pool."""
-    rounds: int = 1
     calibrate: bool = False
-    """Shrink vectors by their standard errors, and distrust outlying clusters."""
+    """Pair in rounds, shrink vectors by their standard errors, and distrust outlying clusters."""
+    rounds: int = 1
     order_by_pairs: bool = True
     """If not, by the likeness of covariances."""
     rerank_growth: float = 1.05
