@@ -111,7 +111,7 @@ def test_default_embeddings_and_n_dims(blobs):
 
 @pytest.fixture(scope="module")
 def corrected():
-    adata = gpucorrect.datasets.simulate(600, n_genes=300, n_types=3, batch_effect=0.5)
+    adata = gpucorrect.datasets.simulate(600, n_genes=300, n_types=3, batch_effect=0.7)
     adata.obs = adata.obs.rename(columns={"batch": "donor"}).assign(lane="one")
     gpucorrect.canek(adata, ["donor", "lane"], n_pcs=20, key_added="fixed")
     return adata

@@ -20,7 +20,7 @@ def close_figures():
 @pytest.fixture(scope="session")
 def corrected():
     """Shared: copy it before any change."""
-    adata = gpucorrect.datasets.simulate(500, n_genes=300, n_types=3, batch_effect=0.5)
+    adata = gpucorrect.datasets.simulate(500, n_genes=300, n_types=3, batch_effect=0.7)
     gpucorrect.canek(adata, n_pcs=15)
     return adata
 
