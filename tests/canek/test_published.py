@@ -63,7 +63,5 @@ def test_variable_genes_are_seurats(public_data):
     pytest.importorskip("skmisc")
     adata = public_data("ifnb")
     ours = variable_genes(open_matrix(adata.X, CPU), adata.obs["batch"].cat.codes.to_numpy())
-    table = sc.pp.highly_variable_genes(
-        adata, flavor="seurat_v3_paper", batch_key="batch", n_top_genes=2000, inplace=False
-    )
-    assert table["highly_variable"].iloc[ours].sum() >= 1960
+    sc.pp.highly_variable_genes(adata, flavor="seurat_v3_paper", batch_key="batch", n_top_genes=2000)
+    assert adata.var["highly_variable"].iloc[ours].sum() >= 1960

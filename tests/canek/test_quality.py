@@ -110,10 +110,11 @@ def test_genes_come_closer_to_the_truth_than_with_combat_or_the_paper_flavor():
     gpucorrect.canek(adata)
     truth, types = log_normalized(adata.layers["truth"]), adata.obs["cell_type"].to_numpy()
     logged = sc.AnnData(log_normalized(adata.X), obs=adata.obs)
+    sc.pp.combat(logged)
     results = {
         "canek": adata.layers["canek"],
         "paper": gpucorrect.canek(adata, flavor="paper", copy=True).layers["canek"],
-        "combat": sc.pp.combat(logged, inplace=False),
+        "combat": logged.X,
     }
     # ComBat moves all cells to the batches' average, so each gene's overall offset is no error.
     errors = {name: np.nanmean((values - truth).var(axis=0)) for name, values in results.items()}
