@@ -59,6 +59,7 @@ def test_final_correction_correlates(case, seed):
     assert np.corrcoef(ours[query].ravel(), theirs[query].ravel())[0, 1] >= 0.9
 
 
+@pytest.mark.filterwarnings("ignore:The argument batch_key is deprecated")  # its successor is not in scanpy 1.11
 def test_variable_genes_are_seurats(public_data):
     pytest.importorskip("skmisc")
     adata = public_data("ifnb")
