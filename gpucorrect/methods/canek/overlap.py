@@ -19,7 +19,7 @@ LIKENESS_NEEDED, MORE_PER_RADIUS, MOST_NEEDED = 0.25, 0.28, 0.68
 """The longer the shift, the more alike the paired cells must be."""
 LESS_IF_POPULATIONS_AGREE, AGREEING_POPULATIONS = 0.25, (1.3, 2.5)
 """Several separate populations that all ask for one shift are unlikely to be all mistaken."""
-CLEAR_LIKENESS, CLEAR_MARGIN, CERTAIN_LIKENESS = 0.55, 0.06, 0.85
+CLEAR_LIKENESS, CLEAR_MARGIN, LONE_LIKENESS, CERTAIN_LIKENESS = 0.55, 0.06, 0.75, 0.85
 RESEMBLANCE = 0.1, 0.2
 SEVERAL_POPULATIONS = 1.25, 1.85
 FEWEST_CELLS_TO_JUDGE = 20
@@ -97,7 +97,9 @@ def judge_overlap(
     clear = likeness >= max(needed + CLEAR_MARGIN, CLEAR_LIKENESS) and not lone_match
     if clear or likeness > CERTAIN_LIKENESS or layouts.same_types * agreeing > 0.9:
         return Overlap.SHARED
-    suspect = (shift > SUSPECT_SHIFT and likeness < needed) or (lone_match and shift > GAP_BETWEEN_TYPES)
+    one_shared_type = likeness >= LONE_LIKENESS and layouts.resemblance > 0
+    too_far = lone_match and shift > GAP_BETWEEN_TYPES and not one_shared_type
+    suspect = too_far or (shift > SUSPECT_SHIFT and likeness < needed)
     # Batches too small or too featureless to compare are taken at their word.
     structured = any(np.vdot(whole.pattern, whole.pattern) > STRUCTURE_ABOVE_NOISE * whole.noise for whole in wholes)
     judged = structured and min(len(labels), len(cells) - len(labels)) >= FEWEST_CELLS_TO_JUDGE
