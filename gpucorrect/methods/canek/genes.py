@@ -63,6 +63,15 @@ def fill_vectors(
         vectors[step.clusters] = _denoised(backend, medians, scatter, step, loadings) if calibrated else medians
 
 
+def over_all_genes(backend: Backend, loadings: Dense, genes: Indices | None, n_genes: int) -> Dense:
+    """The loadings of `genes`, with zeros for the others."""
+    if genes is None:
+        return loadings
+    padded = backend.xp.zeros((n_genes, loadings.shape[1]), np.float32)
+    padded[backend.asarray(genes)] = loadings
+    return padded
+
+
 def _pooled_sums(
     matrix: Matrix, steps: list[Step], most_values: int
 ) -> Iterator[tuple[Step, Iterator[tuple[slice, Dense]]]]:

@@ -11,7 +11,7 @@ from gpucorrect.matrix import Matrix
 from gpucorrect.methods.canek.axes import AXES_SAMPLE, structure_axes
 from gpucorrect.methods.canek.clusters import averaging_matrix
 from gpucorrect.methods.canek.diagnostics import diagnose
-from gpucorrect.methods.canek.genes import fill_vectors
+from gpucorrect.methods.canek.genes import fill_vectors, over_all_genes
 from gpucorrect.methods.canek.integration import integrate
 from gpucorrect.methods.canek.ledger import Ledger
 from gpucorrect.methods.canek.settings import Settings
@@ -48,7 +48,8 @@ def correct_matrix(matrix: Matrix, genes: Indices | None, design: Design, settin
     space = FixedSpace(backend, pca_scores(variable, components))
     ledger = integrate(space, design, settings)
     weights = ledger.weights()
-    vectors = _gene_vectors(matrix, ledger, weights, _over_all_genes(backend, components, genes, matrix.shape[1]))
+    loadings = over_all_genes(backend, components.loadings, genes, matrix.shape[1])
+    vectors = _gene_vectors(matrix, ledger, weights, loadings)
     rotation = structure_axes(backend, backend.take(space.points, design.sample(AXES_SAMPLE)))
     embedding, shifts = backend.project(space.points, rotation), stacked_shifts(backend, ledger) @ rotation
     found = finish(backend, design, ledger, weights, embedding, shifts, vectors)
@@ -67,14 +68,6 @@ def correct_embedding(
 
 def stacked_shifts(backend: Backend, ledger: Ledger) -> Dense:
     return backend.stack([entry.shifts for entry in ledger.entries])
-
-
-def _over_all_genes(backend: Backend, components: Components, genes: Indices | None, n_genes: int) -> Dense:
-    if genes is None:
-        return components.loadings
-    loadings = backend.xp.zeros((n_genes, components.loadings.shape[1]), np.float32)
-    loadings[backend.asarray(genes)] = components.loadings
-    return loadings
 
 
 def _gene_vectors(matrix: Matrix, ledger: Ledger, weights: sp.csr_matrix, loadings: Dense | None) -> Dense:

@@ -10,7 +10,7 @@ from gpucorrect.backends.protocol import Backend, Dense, Indices
 from gpucorrect.matrix import Matrix
 from gpucorrect.methods.canek.calibration import geometric_median_shares
 from gpucorrect.methods.canek.clusters import group_means, leading
-from gpucorrect.methods.canek.genes import fill_vectors
+from gpucorrect.methods.canek.genes import fill_vectors, over_all_genes
 from gpucorrect.methods.canek.integration import reference_size
 from gpucorrect.methods.canek.ledger import Ledger
 from gpucorrect.methods.canek.merge import merge
@@ -80,6 +80,5 @@ def _loadings(backend: Backend, frozen: Frozen, shared: Indices) -> Dense | None
     """Over the shared genes, if those span the whole embedding."""
     if not np.isin(frozen.pca_genes, shared).all():
         return None
-    loadings = np.zeros((len(shared), frozen.loadings.shape[1]), np.float32)
-    loadings[np.searchsorted(shared, frozen.pca_genes)] = frozen.loadings
-    return backend.asarray(loadings)
+    places = np.searchsorted(shared, frozen.pca_genes)
+    return over_all_genes(backend, backend.asarray(frozen.loadings), places, len(shared))
