@@ -14,6 +14,8 @@ from gpucorrect.methods.canek.merge import Merge
 from gpucorrect.methods.canek.settings import Settings
 
 MOST_CELLS_IN_FIT = 20_000
+MOST_VALUES_IN_FIT = 1 << 26
+"""Fixed, since a sample sized by free memory would make the result depend on it."""
 
 
 class Space(Protocol):
@@ -62,7 +64,7 @@ class RefittedSpace:
         """The corrected cells in their own PCA, every cluster's vector in it, and that PCA."""
         backend, matrix = self.backend, self._matrix.with_genes(self._genes)
         vectors, weights = backend.take(self.vectors, columns=self._genes), self._weights[rows]
-        most = min(MOST_CELLS_IN_FIT, max(backend.chunk_bytes() // (4 * matrix.shape[1]), 2000))
+        most = min(MOST_CELLS_IN_FIT, max(MOST_VALUES_IN_FIT // matrix.shape[1], 2000))
         fitted = np.linspace(0, len(rows) - 1, min(len(rows), most)).astype(np.int64)
         sample = matrix.take(rows[fitted])
         if weights.nnz:
