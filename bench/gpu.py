@@ -95,7 +95,7 @@ def profile(matrix, obs, backend):
 
     with ExitStack() as patches:
         for name in vars(Backend):
-            if not name.startswith("_") and name != "active":
+            if not name.startswith("_") and name not in ("active", "map"):
                 patches.enter_context(mock.patch.object(backend, name, timing(name, getattr(backend, name))))
         total = timed_canek(matrix, obs, backend)[0]
     seconds["outside the backend"] = total - seconds.total()

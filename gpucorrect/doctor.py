@@ -152,7 +152,9 @@ STAGES = {
     "neighbors": Stage(lambda b: list(b.neighbors(b.asarray(_POINTS), None, 5))),
     "mutual_pairs": Stage(_pairs),
     "louvain": Stage(_louvain),
-    "spanning_tree": Stage(lambda b: [np.unique(np.sort(b.spanning_tree(b.asarray(_POINTS[:12]))), axis=0)]),
+    "spanning_tree": Stage(
+        lambda b: [np.unique(np.sort(b.spanning_trees(b.asarray(_POINTS[:12]), np.array([0, 7, 8, 12]))), axis=0)]
+    ),
     "grouped_sums": Stage(_on_blocks(lambda b, block: b.grouped_sums(b.asarray(_WEIGHTS.T), block))),
     "median": Stage(lambda b: [b.batched_median(b.asarray(_POINTS), np.array([0, 7, 7, 15, 100, 200]))]),
     "fuzzy_weights": Stage(lambda b: [b.fuzzy_weights(b.asarray(_POINTS), _LABELS, b.asarray(_CENTERS), _EDGES, 2.0)]),

@@ -15,7 +15,7 @@ from gpucorrect.errors import InputError
 from gpucorrect.matrix import Matrix, open_matrix
 from gpucorrect.methods.design import Design
 from gpucorrect.methods.scale import TARGET_TOTAL, Scale, detect_scale, log_normalized
-from gpucorrect.methods.variable_genes import N_VARIABLE_GENES, variable_genes
+from gpucorrect.methods.variable_genes import N_VARIABLE_GENES, ranking_groups, variable_genes
 from gpucorrect.progress import logger
 
 Normalize = Literal["auto"] | bool
@@ -147,4 +147,4 @@ def choose_genes(
         matrix = matrix.unlogged()
     if on_counts and expression.scale == "counts":
         matrix = replace(matrix, factors=None)
-    return variable_genes(matrix, design.codes(), stabilize=expression.scale != "scaled")
+    return variable_genes(matrix, ranking_groups(design), stabilize=expression.scale != "scaled")

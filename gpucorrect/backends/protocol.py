@@ -4,6 +4,7 @@ Values (expression, embeddings, weights, vectors) are float32 arrays on the back
 cluster labels, pairs, tree edges, offsets) is small and steers Python loops, so it is NumPy on the host.
 """
 
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -63,6 +64,9 @@ class Backend(Protocol):
     def chunk_bytes(self) -> int:
         """How large one temporary array may be now."""
 
+    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        """`function` of each item, in order. Calls may run at the same time."""
+
     def asarray(self, array: Any) -> Any:
         """A dense or sparse array, from the host or a device, on this device. Copies only if it must.
 
@@ -90,10 +94,12 @@ class Backend(Protocol):
     def rescale(self, block: Block, factors: Dense | None, function: str | None) -> Block:
         """`function(factors[i] * block[i, j])`, where `function` is "log1p", "expm1" or None."""
 
-    def column_moments(self, block: Block, groups: Indices, n_groups: int, ceiling: Dense | None = None) -> Dense:
+    def column_moments(
+        self, block: Block, groups: Indices, n_groups: int, ceiling: Dense | None = None, out: Dense | None = None
+    ) -> Dense:
         """Sums and sums of squares of each column over each group of rows: float64, 2 x groups x columns.
 
-        Values are first capped at `ceiling[group, column]`, which is never negative.
+        Values are first capped at `ceiling[group, column]`, which is never negative. With `out`, adds to it in place.
         """
 
     def project(self, block: Block, loadings: Dense) -> Dense:
@@ -132,8 +138,11 @@ class Backend(Protocol):
         each row being its own at rank 0; the weight is k less half the smallest sum of ranks (Xu and Su 2015).
         """
 
-    def spanning_tree(self, centers: Dense) -> Indices:
-        """The (n - 1) x 2 edges of the Euclidean minimum spanning tree. Centres may coincide, and n may be 1."""
+    def spanning_trees(self, centers: Dense, offsets: Indices) -> Indices:
+        """Edges x 2: the Euclidean minimum spanning tree of each `centers[offsets[s]:offsets[s + 1]]`.
+
+        Centres may coincide, and a segment may hold only one.
+        """
 
     def batched_median(self, values: Dense, offsets: Indices) -> Dense:
         """Row s is the median of each column of `values[offsets[s]:offsets[s + 1]]`, or zero if that is empty.

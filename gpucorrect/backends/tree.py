@@ -1,10 +1,22 @@
-"""The layout of fuzzy weights, which every backend shares."""
+"""The edges that a spanning tree chooses from, and the layout of fuzzy weights along it, for every backend."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy.spatial.distance import pdist
 
 from gpucorrect.backends.protocol import Indices
+
+
+def complete_graphs(centers: NDArray[np.float32], offsets: Indices) -> tuple[Indices, NDArray[np.float64]]:
+    """Every edge inside a segment, lower end first and in ascending order, and its length."""
+    rows = np.arange(len(centers))
+    n_later = np.repeat(offsets[1:], np.diff(offsets)) - rows - 1
+    tails = np.repeat(rows, n_later)
+    heads = tails + 1 + np.arange(len(tails)) - (n_later.cumsum() - n_later)[tails]
+    return np.column_stack([tails, heads]), np.concatenate([pdist(centers[a:b]) for a, b in pairwise(offsets)])
 
 
 class FuzzyLayout(NamedTuple):

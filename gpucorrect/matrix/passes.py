@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gpucorrect.backends import device_of, get_backend
 from gpucorrect.backends.protocol import Backend, Block, Dense, Indices, RowSummary
-from gpucorrect.matrix.source import Job, Source, Task, between, block_bytes, stack
+from gpucorrect.matrix.source import Job, Source, Task, between, block_bytes, even_spans, stack
 from gpucorrect.progress import track
 from gpucorrect.resources import require_memory
 
@@ -73,11 +73,19 @@ class Matrix:
         return RowSummary(*(np.concatenate(field) for field in zip(*parts, strict=True)))
 
     def column_moments(self, groups: Indices, n_groups: int, ceiling: Dense | None = None) -> Dense:
-        """See `Backend.column_moments`."""
-        moments = self.backend.xp.zeros((2, n_groups, self.shape[1]))
-        jobs = [self.job(span, partial(_moments_of_present, groups[span], ceiling)) for span in self.source.spans]
-        for present, part in track(self.source.run(jobs, _merge_moments), "Ranking genes", len(jobs)):
-            _add_moments(moments, present, self.backend.asarray(part))
+        """See `Backend.column_moments`. Rows of group -1 are left out."""
+        moments, jobs = self.backend.xp.zeros((2, n_groups, self.shape[1])), []
+        for span in self.source.spans:
+            rows = np.flatnonzero(groups[span] >= 0)
+            if self.source.in_process:
+                task = _call("column_moments", groups[span][rows], n_groups, ceiling, moments)
+            else:
+                task = partial(_moments_of_present, groups[span][rows], ceiling)
+            if len(rows):
+                jobs.append(self.job(span, task, rows if len(rows) < span.stop - span.start else None))
+        for part in track(self.source.run(jobs, _merge_moments), "Ranking genes", len(jobs)):
+            if not self.source.in_process:
+                _add_moments(moments, part[0], self.backend.asarray(part[1]))
         return moments
 
     def project(self, loadings: Dense) -> Dense:
@@ -98,10 +106,13 @@ class Matrix:
         block = stack(self.backend, [first, *blocks])
         return block if np.array_equal(distinct, rows) else self.backend.take(block, place)
 
-    def grouped_sums(self, groups: sp.csr_matrix) -> Dense:
+    def grouped_sums(self, groups: sp.csr_matrix, out: Dense | None = None) -> Dense:
         """`groups @ matrix`, for a host matrix of groups x cells. Only the cells in some group are read."""
         backend, groups = self.backend, groups.sorted_indices()  # so that the spans do not set the order of a sum
-        sums = backend.xp.zeros((groups.shape[0], self.shape[1]), np.float32)
+        sums = backend.xp.empty((groups.shape[0], self.shape[1]), np.float32) if out is None else out
+        backend.map(
+            lambda rows: sums[rows].fill(0), even_spans(len(sums), backend.chunk_bytes() // (64 * self.shape[1]))
+        )
         used = np.flatnonzero(np.bincount(groups.indices, minlength=self.shape[0]))
         first = 0
         for block in self._joined(self._gather(used, "Summing pairs")):
@@ -120,13 +131,13 @@ class Matrix:
         return map(self.backend.asarray, track(self.source.run(jobs), description, len(jobs)))
 
     def _joined(self, blocks: Iterator[Block]) -> Iterator[Block]:
-        """Small blocks stacked up to a chunk's size, so that the sums are swept fewer times."""
+        """Small blocks stacked up to part of a chunk's size, so that the sums are swept fewer times."""
         waiting: list[Block] = []
         size = 0
         for block in blocks:
             waiting.append(block)
             size += block_bytes(block)
-            if 2 * size >= self.backend.chunk_bytes():
+            if 4 * size >= self.backend.chunk_bytes():
                 yield stack(self.backend, waiting)
                 waiting, size = [], 0
         if waiting:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpucorrect.backends.protocol import Components, Dense, Indices
+from gpucorrect.backends.protocol import Backend, Block, Components, Dense, Indices
 from gpucorrect.matrix import Matrix
 from gpucorrect.methods.design import Design
 
@@ -13,8 +13,12 @@ def pca_sample(design: Design) -> Indices:
 
 
 def fit_pca(matrix: Matrix, rows: Indices, n_pcs: int, seed: int) -> Components:
+    return fit_block(matrix.backend, matrix.take(rows), n_pcs, seed)
+
+
+def fit_block(backend: Backend, block: Block, n_pcs: int, seed: int) -> Components:
     """With fewer cells or genes than `n_pcs`, there are as many components as the data has."""
-    return matrix.backend.pca(matrix.take(rows), max(min(n_pcs, len(rows) - 1, matrix.shape[1]), 1), seed)
+    return backend.pca(block, max(min(n_pcs, block.shape[0] - 1, block.shape[1]), 1), seed)
 
 
 def pca_scores(matrix: Matrix, components: Components) -> Dense:

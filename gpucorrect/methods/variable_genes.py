@@ -1,33 +1,68 @@
 """Variable genes: variance-stabilised ranks in each batch (Stuart et al. 2019), combined across batches."""
 
+from functools import partial
+
 import numpy as np
 from numpy.typing import NDArray
 
+from gpucorrect.backends import get_backend
 from gpucorrect.backends.protocol import Indices
 from gpucorrect.matrix import Matrix
+from gpucorrect.methods.design import Design
 
 N_VARIABLE_GENES = 2000
+FEWEST_CELLS = 20
+VOTING_BATCHES, VOTING_CELLS = 48, 30_000
+"""The sample of batches has at least about this many of each."""
 TREND_SPAN = 0.3
 TREND_BINS = 256
 TREND_KNOTS = 32
 
 
-def variable_genes(matrix: Matrix, codes: Indices, n_top: int = N_VARIABLE_GENES, *, stabilize: bool = True) -> Indices:
-    """The genes that are among the top `n_top` of the most batches, in ascending order.
+def ranking_groups(design: Design) -> Indices:
+    """Each cell's group, or -1 for cells that are not read.
+
+    Batches too small to have a trend form one group. Of very many batches, an even sample votes.
+    """
+    small = [batch.rows for batch in design.batches if len(batch.rows) < FEWEST_CELLS]
+    members = [batch.rows for batch in design.batches if len(batch.rows) >= FEWEST_CELLS]
+    members += [np.concatenate(small)] if small else []
+    n_voting = min(max(VOTING_BATCHES, len(members) * VOTING_CELLS // design.n_cells), len(members))
+    groups = np.full(design.n_cells, -1, np.int32)
+    for group, place in enumerate(np.linspace(0, len(members) - 1, n_voting).round().astype(int)):
+        groups[members[place]] = group
+    return groups
+
+
+def variable_genes(
+    matrix: Matrix, groups: Indices, n_top: int = N_VARIABLE_GENES, *, stabilize: bool = True
+) -> Indices:
+    """The genes that are among the top `n_top` of the most groups of cells, in ascending order.
 
     `matrix` is unlogged. Scaled data has no trend of variance on mean: rank it with `stabilize=False`.
     """
-    backend, sizes = matrix.backend, np.bincount(codes)[:, None]
-    sums, squares = backend.to_host(matrix.column_moments(codes, len(sizes)))
-    mean, degrees = sums / sizes, np.maximum(sizes - 1, 1)
-    variance = (squares - sums * mean) / degrees
-    variance[variance <= 1e-10 * mean**2] = 0
+    backend, sizes = matrix.backend, np.bincount(groups[groups >= 0])
+    each = partial(get_backend("cpu").map, items=range(len(sizes)))
+    mean, scores = backend.to_host(matrix.column_moments(groups, len(sizes)))
+    mean /= sizes[:, None]
+    degrees, expected, ceiling = np.maximum(sizes - 1, 1), *np.empty((2, *mean.shape), np.float32)
+
+    def fit(group: int) -> None:
+        variance = (scores[group] - sizes[group] * mean[group] ** 2) / degrees[group]
+        scores[group] = variance * (variance > 1e-10 * mean[group] ** 2)
+        if stabilize:
+            expected[group] = _variance_trend(mean[group], scores[group])
+            ceiling[group] = mean[group] + np.sqrt(expected[group] * sizes[group])
+
+    def standardize(group: int) -> None:
+        capped = squares[group] - mean[group] * (2 * sums[group] - sizes[group] * mean[group])
+        scores[group] = (scores[group] > 0) * capped / (degrees[group] * expected[group])
+
+    each(fit)
     if stabilize:
-        expected = np.stack([_variance_trend(*batch) for batch in zip(mean, variance, strict=True)])
-        ceiling = (mean + np.sqrt(expected * sizes)).astype(np.float32)
-        sums, squares = backend.to_host(matrix.column_moments(codes, len(sizes), backend.asarray(ceiling)))
-        variance = np.where(variance > 0, (squares - 2 * sums * mean + sizes * mean**2) / degrees / expected, 0)
-    return _most_often_on_top(variance, n_top)
+        sums, squares = backend.to_host(matrix.column_moments(groups, len(sizes), backend.asarray(ceiling)))
+        each(standardize)
+    return _most_often_on_top(each(lambda group: _top(scores[group], n_top)), matrix.shape[1], n_top)
 
 
 def _variance_trend(mean: NDArray[np.float64], variance: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -47,7 +82,7 @@ def _variance_trend(mean: NDArray[np.float64], variance: NDArray[np.float64]) ->
     enough = (counts[nearest].cumsum(axis=1) >= TREND_SPAN * len(x)).argmax(axis=1)
     last = np.take_along_axis(nearest, np.maximum(enough, min(5, len(counts) - 1))[:, None], axis=1)
     offset /= np.abs(np.take_along_axis(offset, last, axis=1)) * 1.001 + 1e-9
-    weight = counts * np.maximum(1 - np.abs(offset) ** 3, 0) ** 3
+    weight = counts * _cubed(np.maximum(1 - _cubed(np.abs(offset)), 0))
     terms = np.stack([np.ones_like(offset), offset, offset * offset], axis=1)
     weighted = terms * weight[:, None]
     normal = weighted @ terms.transpose(0, 2, 1) + np.diag([0, 1e-6, 1e-6])
@@ -56,12 +91,20 @@ def _variance_trend(mean: NDArray[np.float64], variance: NDArray[np.float64]) ->
     return expected
 
 
-def _most_often_on_top(scores: NDArray[np.float64], n_top: int) -> Indices:
-    """Ties go to the lower median rank among the batches that chose the gene."""
-    n_genes = scores.shape[1]
-    top = np.argsort(-scores.astype(np.float32), axis=1, kind="stable")[:, :n_top]
-    varies = np.take_along_axis(scores, top, axis=1) > 0
-    genes, ranks = top[varies], np.nonzero(varies)[1]
+def _cubed(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    return values * values * values  # many times as fast as a power
+
+
+def _top(scores: NDArray[np.float64], n_top: int) -> Indices:
+    """Best first. Rounding to float32 lets equal genes tie, and ties go to the earlier gene."""
+    genes = np.flatnonzero(scores > 0)
+    keys = -scores[genes].astype(np.float32).view(np.int32).astype(np.int64) << 32 | genes
+    return np.sort(keys)[:n_top] & 0xFFFFFFFF
+
+
+def _most_often_on_top(tops: list[Indices], n_genes: int, n_top: int) -> Indices:
+    """Ties go to the lower median rank among the groups that chose the gene."""
+    genes, ranks = np.concatenate(tops), np.concatenate([np.arange(len(top)) for top in tops])
     votes = np.bincount(genes, minlength=n_genes)
     by_gene = np.append(np.sort(genes * n_top + ranks) % n_top, 0)
     first = np.cumsum(votes) - votes

@@ -79,11 +79,14 @@ def test_louvain_of_two_points(provider):
     assert_array_equal(provider.louvain(provider.asarray(np.array([[1], [0]], np.int32)), 1.0, 0), [0, 0])
 
 
-@given(seeds, st.integers(1, 12), st.booleans())
-def test_spanning_tree(provider, seed, n, tied):
+@given(seeds, st.lists(st.integers(1, 12), min_size=1, max_size=4), st.booleans())
+def test_spanning_trees(provider, seed, sizes, tied):
+    n, offsets, segment = sum(sizes), np.cumsum([0, *sizes]), np.repeat(np.arange(len(sizes)), sizes)
     centers = np.random.default_rng(seed).standard_normal((n, 2), np.float32)
     centers = centers.round() if tied else centers
-    edges, lengths = provider.spanning_tree(provider.asarray(centers)), cdist(centers, centers) + 1
-    assert (edges.shape, edges.dtype.kind) == ((n - 1, 2), "i")
-    assert csgraph.connected_components(sp.csr_matrix((np.ones(n - 1), edges.T), shape=(n, n)))[0] == 1
+    edges = provider.spanning_trees(provider.asarray(centers), offsets)
+    lengths = (cdist(centers, centers) + 1) * (segment[:, None] == segment)
+    assert (edges.shape, edges.dtype.kind) == ((n - len(sizes), 2), "i")
+    forest = sp.csr_matrix((np.ones(len(edges)), edges.T), shape=(n, n))
+    assert_array_equal(csgraph.connected_components(forest)[1], segment)
     assert_allclose(lengths[*edges.T].sum(), csgraph.minimum_spanning_tree(np.triu(lengths, 1)).sum(), rtol=1e-6)

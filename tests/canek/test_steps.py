@@ -16,6 +16,7 @@ from gpucorrect.methods.canek.clusters import Clusters, absorbing_clusters
 from gpucorrect.methods.canek.merge import merge
 from gpucorrect.methods.canek.pairs import without_outliers
 from gpucorrect.methods.canek.pools import deal_pools, pooled_medians
+from gpucorrect.methods.canek.runs import Runs
 from gpucorrect.methods.canek.settings import FLAVORS
 from gpucorrect.methods.canek.sketch import sketch
 from gpucorrect.methods.variable_genes import variable_genes
@@ -65,7 +66,7 @@ def test_pair_filter_drops_only_outliers_of_their_own_cluster():
 
 def test_thin_cluster_joins_its_nearest_on_the_tree():
     centers = np.array([[0], [1], [3], [10]], np.float32)
-    clusters = Clusters(np.arange(4), centers, CPU.spanning_tree(centers))
+    clusters = Clusters(np.arange(4), centers, CPU.spanning_trees(centers, np.array([0, 4])), Runs.of([centers]))
     assert absorbing_clusters(CPU, clusters, np.array([True, False, False, True])).tolist() == [0, 0, 0, 1]
     assert absorbing_clusters(CPU, clusters, np.zeros(4, bool)).tolist() == [0, 0, 0, 0]
 
@@ -95,8 +96,8 @@ def test_merge_finds_a_shift_at_right_angles_to_the_biology(flavor):
     for cells in (query, reference):
         cells[np.arange(600), np.arange(600) % 3] += 15
     query[:, 5] += 8
-    found = merge(CPU, query, reference, FLAVORS[flavor])
-    moved = np.asarray(found.weights @ found.shifts).mean(axis=0)
+    found = merge(CPU, query, Runs.of([query]), reference, FLAVORS[flavor])
+    moved = np.asarray(found.pairing.weights @ found.shifts).mean(axis=0)
     # One round of pairs sees only the facing sides of the clouds.
     assert moved[5] == pytest.approx(-8, abs=0.2 if flavor == "calibrated" else 3)
     np.testing.assert_allclose(np.delete(moved, 5), 0, atol=0.3)

@@ -48,6 +48,7 @@ class CpuBackend:
         return sp.vstack(blocks, format="csr") if sp.issparse(blocks[0]) else np.concatenate(blocks)
 
     active = staticmethod(threads.single_threaded_blas)
+    map = staticmethod(threads.map_items)
     dense = staticmethod(products.dense)
     row_range = staticmethod(rows.row_range)
     take = staticmethod(rows.take)
@@ -61,6 +62,6 @@ class CpuBackend:
     mutual_pairs = staticmethod(neighbors.mutual_pairs)
     neighbors = staticmethod(neighbors.neighbors)
     louvain = staticmethod(graphs.louvain)
-    spanning_tree = staticmethod(graphs.spanning_tree)
+    spanning_trees = staticmethod(graphs.spanning_trees)
     batched_median = staticmethod(median.batched_median)
     fuzzy_weights = staticmethod(fuzzy.fuzzy_weights)

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse.csgraph import minimum_spanning_tree
-from scipy.spatial.distance import pdist
 
 from gpucorrect.backends.cpu.threads import kernel
 from gpucorrect.backends.host import csr
 from gpucorrect.backends.protocol import Dense, Indices
+from gpucorrect.backends.tree import complete_graphs
 
 _igraph_generator = threading.Lock()
 
@@ -69,10 +69,9 @@ def louvain(neighbors: Any, resolution: float, seed: int, shared: bool = False) 
             igraph.set_random_number_generator(random)
 
 
-def spanning_tree(centers: Dense) -> Indices:
-    n = len(centers)
+def spanning_trees(centers: Dense, offsets: Indices) -> Indices:
+    n, (ends, lengths) = len(centers), complete_graphs(centers, offsets)
     # SciPy reads a zero as no edge. Adding a constant to every edge leaves the tree as it is.
-    starts = np.append(0, np.arange(n - 1, -1, -1).cumsum())
-    lengths = csr(pdist(centers) + 1, np.triu_indices(n, 1)[1].astype(np.int32), starts, (n, n))
-    tree = minimum_spanning_tree(lengths, overwrite=True)
-    return np.column_stack([np.repeat(np.arange(len(centers)), np.diff(tree.indptr)), tree.indices])
+    graph = csr(lengths + 1, ends[:, 1].astype(np.int32), np.searchsorted(ends[:, 0], np.arange(n + 1)), (n, n))
+    trees = minimum_spanning_tree(graph, overwrite=True)
+    return np.column_stack([np.repeat(np.arange(n), np.diff(trees.indptr)), trees.indices])

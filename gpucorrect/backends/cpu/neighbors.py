@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 from numba import uint64
 
-from gpucorrect.backends.cpu.selection import FAR, fold_nearest, padded
+from gpucorrect.backends.cpu.selection import FAR, fold_nearest, is_among_smallest, padded
 from gpucorrect.backends.cpu.simd import LANES, transpose_square
 from gpucorrect.backends.cpu.threads import FAST_SUMS, for_tiles, kernel
-from gpucorrect.backends.pairs import pairs_from_neighbors
 from gpucorrect.backends.protocol import Dense, Indices
 
 SPARE_CANDIDATES = 2
 """Kept beyond k until their distances are exact, since the expanded square rounds badly."""
 TILE_QUERIES, TILE_REFERENCES = 128, 4096
 MOST_DISTANCES_HELD = 1 << 24
+FEW_QUERIES = 256
 FEW_REFERENCES, FEW_NEIGHBORS = 64, 2
 """Up to these, as when cells are assigned to centres, direct differences are quickest."""
 
@@ -74,18 +74,32 @@ def _rank(queries: Any, references: Any, candidates: Any, own_rows: Any) -> tupl
     return rows, distances
 
 
-@kernel(fastmath=True)
-def _two_nearest(squares: Any, n: int) -> tuple[Any, Any]:
-    rows, distances = np.empty((len(squares), 2), np.int32), np.empty((len(squares), 2), np.float32)
+@kernel(fastmath={"contract"})
+def _two_nearest(queries: Any, references: Any, rows: Any, distances: Any) -> None:
+    """Vectorised across 64 queries at a time, so that a handful of references wastes no lanes."""
+    by_dimension, squares = np.zeros((queries.shape[1], 64), np.float32), np.empty(64, np.float32)
+    first, second = np.empty(64, np.int64), np.empty(64, np.int64)
     bits = squares.view(np.int32)  # non-negative floats sort as their bits do
-    for i in range(len(squares)):
-        first = second = np.int64(1) << 62
-        for j in range(uint64(n)):
-            key = np.int64(bits[i, j]) << 8 | np.int64(j)
-            first, second = min(first, key), min(second, max(first, key))
-        for place, key in enumerate((first, second)):
-            rows[i, place], distances[i, place] = key & 255, np.sqrt(squares[i, key & 255])
-    return rows, distances
+    for start in range(0, len(queries), 64):
+        some = queries[start : start + 64]
+        for i in range(uint64(len(some))):
+            for d in range(uint64(some.shape[1])):
+                by_dimension[d, i] = some[i, d]
+        first[:] = second[:] = 1 << 62
+        for j in range(len(references)):
+            squares[:] = 0
+            for d in range(uint64(some.shape[1])):
+                value = references[j, d]
+                for i in range(64):
+                    squares[i] += (by_dimension[d, i] - value) ** 2
+            for i in range(64):
+                key = np.int64(bits[i]) << 8 | j
+                first[i], second[i] = min(first[i], key), min(second[i], max(first[i], key))
+        for place in range(rows.shape[1]):
+            keys = second if place else first
+            for i in range(len(some)):
+                bits[i] = keys[i] >> 8
+                rows[start + i, place], distances[start + i, place] = keys[i] & 255, np.sqrt(squares[i])
 
 
 def _room(n: int, k: int) -> tuple[Dense, Any, Dense]:
@@ -129,14 +143,7 @@ def neighbors(queries: Dense, references: Dense | None, k: int) -> tuple[Any, De
 
 def _among_few(queries: Dense, references: Dense, k: int) -> tuple[Any, Dense]:
     rows, distances = np.empty((len(queries), k), np.int32), np.empty((len(queries), k), np.float32)
-    by_dimension = np.zeros((references.shape[1], padded(len(references)) // (2 if len(references) <= 32 else 1)), "f")
-    by_dimension[:, : len(references)] = references.T
-
-    def work(first: int, last: int) -> None:
-        found = _two_nearest(_direct_squares(queries[first:last], by_dimension), len(references))
-        rows[first:last], distances[first:last] = found[0][:, :k], found[1][:, :k]
-
-    for_tiles(work, len(queries), 1024)
+    for_tiles(lambda a, b: _two_nearest(queries[a:b], references, rows[a:b], distances[a:b]), len(queries), 2048)
     return rows, distances
 
 
@@ -164,10 +171,30 @@ def _mutual(forward: Any, backward: Any) -> Any:
     return pairs[:n].copy()
 
 
+@kernel()
+def _mutual_by_counting(forward: Any, by_reference: Any, k: int) -> Any:
+    """With few queries, checking each candidate costs less than finding every reference's nearest."""
+    pairs, n = np.empty((forward.size + 1, 2), np.int32), 0
+    for query in range(len(forward)):
+        for reference in forward[query]:
+            pairs[n, 0], pairs[n, 1] = query, reference
+            n += k == len(forward) or is_among_smallest(by_reference[reference], len(forward), query, k)
+    return pairs[:n].copy()
+
+
+def _pairs_from_two_searches(queries: Dense, references: Dense, k_references: int, k_queries: int) -> Indices:
+    """Only references that some query chose are searched in return."""
+    nearest = neighbors(queries, references, k_references)[0]
+    chosen, forward = np.unique(nearest, return_inverse=True)
+    pairs = _mutual(forward.astype(np.int32), neighbors(references[chosen], queries, k_queries)[0])
+    pairs[:, 1] = chosen[pairs[:, 1]]
+    return pairs
+
+
 def mutual_pairs(queries: Dense, references: Dense, k_references: int, k_queries: int) -> Indices:
     """Where all distances fit in memory, one product serves both directions."""
     if len(queries) * len(references) > MOST_DISTANCES_HELD:
-        return pairs_from_neighbors(np, neighbors, queries, references, k_references, k_queries)
+        return _pairs_from_two_searches(queries, references, k_references, k_queries)
     queries, references = (np.require(points, np.float32, ["C", "W"]) for points in (queries, references))
     left, right = _operands(queries, references, padded(len(queries)))
     squares = np.empty((len(left), len(right)), np.float32)
@@ -181,6 +208,8 @@ def mutual_pairs(queries: Dense, references: Dense, k_references: int, k_queries
     def by_columns(first: int, last: int) -> None:
         fold_nearest(_transposed(squares, first, last), 0, *(part[first:last] for part in backward))
 
-    for_tiles(by_rows, len(queries), TILE_QUERIES * max(1, 1024 // len(right)))
+    for_tiles(by_rows, len(queries), max(TILE_QUERIES, 2**18 // len(right)))
+    if len(queries) <= FEW_QUERIES:
+        return _mutual_by_counting(forward[1], _transposed(squares, 0, len(references)), k_queries)
     for_tiles(by_columns, len(references), TILE_QUERIES * max(1, 512 // len(left)))
     return _mutual(forward[1], backward[1])

@@ -1,5 +1,6 @@
 """Products of blocks with dense or sparse matrices."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,17 +8,19 @@ import scipy.sparse as sp
 from numba import uint32, uint64
 
 from gpucorrect.backends.cpu.rows import VALUES_PER_TILE, flat, rows_per_tile
-from gpucorrect.backends.cpu.simd import STRIP, add_scaled, store_strip, zero_strip
+from gpucorrect.backends.cpu.simd import STRIP, add_scaled, load_strip, store_strip
 from gpucorrect.backends.cpu.threads import for_tiles, kernel
 from gpucorrect.backends.protocol import Block, Dense, Sparse
+
+USES_WORTH_A_STRIP = 6
 
 
 @kernel()
 def _project(values: Any, columns: Any, starts: Any, strip: Any, first: int, last: int, out: Any) -> None:
-    """Dense and sparse rows add the same non-zero terms in the same order, so they give the same bits."""
+    """Adds to `out`. Dense and sparse rows add the same terms in the same order, so they give the same bits."""
     found = np.empty(len(strip) + 1, np.uint32)
     for row in range(first, last):
-        total, start = zero_strip(), uint64(starts[row])
+        total, start = load_strip(out, row * STRIP), uint64(starts[row])
         if columns is None:
             n_found = uint64(0)
             for column in range(uint64(len(strip))):
@@ -45,8 +48,8 @@ def project(block: Block, loadings: Dense) -> Dense:
         strip[:, : loadings.shape[1] - left] = loadings[:, left : left + STRIP]
 
     def work(first: int, last: int) -> None:
-        sums = np.empty((last - first, STRIP), np.float32)
         for left, strip in strips.items():
+            sums = np.zeros((last - first, STRIP), np.float32)
             _project(*parts[:2], parts[2][first:], strip, 0, last - first, sums)
             out[first:last, left : left + STRIP] = sums[:, : loadings.shape[1] - left]
 
@@ -73,10 +76,21 @@ def _add_grouped(groups: Any, values: Any, columns: Any, starts: Any, first: int
             _add_row(values, columns, starts, members[at], weights[at], out[group])
 
 
+def _add_strip(groups: Any, block: Dense, sums: Dense, left: int, right: int) -> None:
+    """A few columns of all rows stay in cache, however often each row is used."""
+    strip, part = _aligned_zeros(len(block)), _aligned_zeros(len(sums))
+    strip[:, : right - left], part[:, : right - left] = block[:, left:right], sums[:, left:right]
+    _project(*groups, strip, 0, len(part), part)
+    sums[:, left:right] = part[:, : right - left]
+
+
 def grouped_sums(groups: Sparse, block: Block, out: Dense | None = None) -> Dense:
     n = groups.shape[0]
     sums = np.zeros((n, block.shape[1]), np.float32) if out is None else out
     terms, parts = flat(groups), flat(block)
+    if not sp.issparse(block) and block.shape[1] > STRIP and groups.nnz > USES_WORTH_A_STRIP * (len(block) + n):
+        for_tiles(partial(_add_strip, terms, block, sums), block.shape[1], STRIP)
+        return sums
     tile = max(1, rows_per_tile(block) * n // max(groups.nnz, 1))
     for_tiles(lambda first, last: _add_grouped(terms, *parts, first, last, sums), n, tile)
     return sums

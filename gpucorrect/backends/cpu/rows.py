@@ -1,16 +1,18 @@
 """Row-by-row work on blocks: summaries, rescaling, selection and column moments."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from numba import uint32, uint64
 
-from gpucorrect.backends.cpu.threads import FAST_SUMS, for_tiles, kernel
+from gpucorrect.backends.cpu.threads import FAST_SUMS, for_tiles, kernel, map_items
 from gpucorrect.backends.host import csr
 from gpucorrect.backends.protocol import Block, Dense, Indices, RowSummary
 
 VALUES_PER_TILE = 1 << 19
+SMALL_COUNTS = 12
 
 
 def rows_per_tile(block: Block) -> int:
@@ -65,6 +67,19 @@ def row_summary(block: Block) -> RowSummary:
     return RowSummary(*fields)
 
 
+@kernel()
+def _log_scaled(values: Any, starts: Any, factors: Any, first: int, last: int, out: Any) -> None:
+    """Most of a cell's counts are a few small numbers, whose logarithms are taken once."""
+    known = np.empty(SMALL_COUNTS, np.float32)
+    for row in range(first, last):
+        for count in range(SMALL_COUNTS):
+            known[count] = np.log1p(np.float32(count) * factors[row])
+        for at in range(uint64(starts[row]), uint64(starts[row + 1])):
+            value = values[at]
+            small = uint32(value if 0 < value < SMALL_COUNTS else np.float32(0))
+            out[at] = known[small] if np.float32(small) == value else np.log1p(value * factors[row])
+
+
 def rescale(block: Block, factors: Dense | None, function: str | None) -> Block:
     values, _, starts = flat(block)
     out = np.empty_like(values)
@@ -76,7 +91,9 @@ def rescale(block: Block, factors: Dense | None, function: str | None) -> Block:
             source = np.multiply(source, np.repeat(factors[first:last], np.diff(starts[first : last + 1])), out[span])
         getattr(np, function or "positive")(source, out=out[span])
 
-    for_tiles(work, block.shape[0], rows_per_tile(block))
+    on_counts = factors is not None and function == "log1p"
+    log_scaled = partial(_log_scaled, values, starts, factors, out=out)
+    for_tiles(log_scaled if on_counts else work, block.shape[0], rows_per_tile(block))
     return csr(out, block.indices, block.indptr, block.shape) if sp.issparse(block) else out.reshape(block.shape)
 
 
@@ -141,15 +158,18 @@ def _add_moments(values: Any, columns: Any, starts: Any, rows: Any, ceiling: Any
             squares[column] += value * value
 
 
-def column_moments(block: Block, groups: Indices, n_groups: int, ceiling: Dense | None = None) -> Dense:
-    parts, out = flat(block), np.zeros((2, n_groups, block.shape[1]))
+def column_moments(
+    block: Block, groups: Indices, n_groups: int, ceiling: Dense | None = None, out: Dense | None = None
+) -> Dense:
+    parts, moments = flat(block), np.zeros((2, n_groups, block.shape[1])) if out is None else out
     order = np.argsort(groups, kind="stable")
     offsets = np.searchsorted(groups[order], np.arange(n_groups + 1))
     no_ceiling = np.full(block.shape[1], np.inf, np.float32)
 
-    def work(group: int, _: int) -> None:
+    def work(group: int) -> None:
         rows = order[offsets[group] : offsets[group + 1]]
-        _add_moments(*parts, rows, no_ceiling if ceiling is None else ceiling[group], out[0, group], out[1, group])
+        _add_moments(*parts, rows, no_ceiling if ceiling is None else ceiling[group], *moments[:, group])
 
-    for_tiles(work, n_groups, 1)
-    return out
+    present = np.flatnonzero(np.diff(offsets)).tolist()
+    map_items(work, present)
+    return moments

@@ -24,6 +24,17 @@ def _count_at_most(values: Any, n: int, limit: float) -> int:
     return count
 
 
+@kernel(inline="always")
+def is_among_smallest(row: Any, n: int, place: int, k: int) -> bool:
+    """Whether `row[place]` is among the k smallest of the n values, earlier ones winning ties."""
+    value = row[place]
+    count = _count_at_most(row, n, value)
+    if count > k > _count_at_most(row, n, np.nextafter(value, -FAR)):
+        for later in range(place + 1, n):
+            count -= row[later] == value
+    return count <= k
+
+
 @kernel(fastmath=True, _nrt=False)
 def _bound(values: Any, n: int, k: int, slack: int) -> Any:
     """A limit with k to k + slack of the n values at or below it, or more where they tie. Found by bisection."""

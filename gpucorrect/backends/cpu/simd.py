@@ -43,8 +43,13 @@ def _broadcast(builder: Any, value: Any, width: int) -> Any:
 
 
 @intrinsic
-def zero_strip(_: Any) -> Any:
-    return _strip(), lambda *_: ir.Constant(ir.VectorType(_FLOAT, STRIP), None)
+def load_strip(_: Any, array: Any, at: Any) -> Any:
+    """`array.flat[at : at + STRIP]`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, array, args[0], args[1], STRIP), align=4)
+
+    return _strip(array, types.int64), build
 
 
 @intrinsic

@@ -6,7 +6,7 @@ each, so the thread count never changes a result. A plain pool, unlike Numba's o
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
@@ -62,6 +62,12 @@ def for_tiles(work: Callable[[int, int], Any], n: int, tile: int) -> None:
         for helper in helpers:
             if not helper.cancel():
                 helper.result()
+
+
+def map_items(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    results: dict[int, Any] = {}
+    for_tiles(lambda i, _: results.update({i: function(items[i])}), len(items), 1)
+    return [results[i] for i in range(len(items))]
 
 
 @cache

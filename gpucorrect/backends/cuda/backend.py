@@ -1,6 +1,6 @@
 """One GPU, and which library does each stage on it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cache, cached_property, wraps
 from importlib import import_module
@@ -83,6 +83,9 @@ class CudaBackend:
     def active(self) -> AbstractContextManager[None]:
         return memory.on_gpu(self._index)
 
+    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        return [function(item) for item in items]
+
     def pca(self, block: Block, n_components: int, seed: int) -> Components:
         with self.active():
             return (self._cuml or pca).pca(self, block, n_components, seed)
@@ -102,9 +105,11 @@ class CudaBackend:
                 return self._cugraph.louvain(neighbors, resolution, shared)
             return graphs.louvain(neighbors.get(), resolution, seed, shared)
 
-    def spanning_tree(self, centers: Dense) -> Indices:
+    def spanning_trees(self, centers: Dense, offsets: Indices) -> Indices:
         with self.active():
-            return self._cugraph.spanning_tree(centers) if self._cugraph else graphs.spanning_tree(centers.get())
+            if self._cugraph:
+                return self._cugraph.spanning_trees(centers, offsets)
+            return graphs.spanning_trees(centers.get(), offsets)
 
     chunk_bytes = _operation(memory.chunk_bytes)
     asarray = _operation(arrays.asarray)

@@ -50,7 +50,9 @@ def take(block: Block, rows: Indices | None = None, columns: Indices | None = No
     return csr(values, indices, starts, (n, block.shape[1] if columns is None else len(columns)))
 
 
-def column_moments(block: Block, groups: Indices, n_groups: int, ceiling: Dense | None = None) -> Dense:
+def column_moments(
+    block: Block, groups: Indices, n_groups: int, ceiling: Dense | None = None, out: Dense | None = None
+) -> Dense:
     n_rows, width = block.shape
     affordable_tiles = min(max(TILE_MOMENTS_BYTES // (16 * max(width, 1)), 1), MOST_TILES)
     tile_rows = max(-(-n_rows // affordable_tiles), FEWEST_TILE_ROWS)
@@ -60,7 +62,7 @@ def column_moments(block: Block, groups: Indices, n_groups: int, ceiling: Dense 
     place_in_group = np.arange(len(tile_groups)) - first_tiles[tile_groups]
     tile_starts = np.append((sizes.cumsum() - sizes)[tile_groups] + tile_rows * place_in_group, n_rows)
     *tiles, group_tiles = upload(np.argsort(groups, kind="stable"), tile_starts, tile_groups, first_tiles)
-    moments, out = cp.zeros((len(tile_groups), 2, width), np.float64), cp.empty((2, n_groups, width), np.float64)
+    moments, total = cp.zeros((len(tile_groups), 2, width), np.float64), cp.empty((2, n_groups, width), np.float64)
     launch_on(block, "tile_moments", len(moments), *tiles, None if ceiling is None else floats(ceiling), moments)
-    launch("group_moments", out.size, moments, group_tiles, n_groups, width, out)
-    return out
+    launch("group_moments", total.size, moments, group_tiles, n_groups, width, total)
+    return total if out is None else cp.add(out, total, out=out)

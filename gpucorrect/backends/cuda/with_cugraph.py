@@ -9,11 +9,11 @@ import cupy as cp
 import numpy as np
 import pandas as pd
 import pylibcugraph
-from scipy.spatial.distance import pdist
 
 from gpucorrect.backends.cpu.graphs import neighbor_graph
 from gpucorrect.backends.cuda.arrays import asarray
 from gpucorrect.backends.protocol import Dense, Indices
+from gpucorrect.backends.tree import complete_graphs
 
 MOST_LEVELS, SMALLEST_GAIN = 100, 1e-7
 
@@ -31,16 +31,19 @@ def louvain(neighbors: Any, resolution: float, shared: bool) -> Indices:
     return pd.factorize(clusters.get()[np.argsort(vertices.get())])[0]
 
 
-def spanning_tree(centers: Dense) -> Indices:
+def spanning_trees(centers: Dense, offsets: Indices) -> Indices:
     """Edges are weighted by the rank of their length: with no ties there is only one tree."""
-    ends = np.column_stack(np.triu_indices(len(centers), 1))
-    if len(centers) <= 2:  # cuGraph needs two different weights
+    ends, lengths = complete_graphs(centers.get(), offsets)
+    if np.diff(offsets).max() <= 2:  # cuGraph needs two different weights
         return ends
-    ranks = 1 + np.argsort(np.argsort(pdist(centers.get()), kind="stable"))
-    handle, graph = _graph(ends, ranks)
+    # A bridge from each segment to the next makes one graph of them all.
+    bridges = offsets[1:-1, None] + [-1, 0]
+    ranks = 1 + np.argsort(np.argsort(np.append(lengths, np.zeros(len(bridges))), kind="stable"))
+    handle, graph = _graph(np.concatenate([ends, bridges]), ranks)
     tails, heads, _, _ = pylibcugraph.minimum_spanning_tree(handle, graph, False)
     cp.cuda.Device().synchronize()
-    return np.unique(np.sort(np.column_stack([tails.get(), heads.get()]), axis=1), axis=0)
+    edges = np.unique(np.sort(np.column_stack([tails.get(), heads.get()]), axis=1), axis=0)
+    return edges[~np.isin(edges[:, 1], offsets)]
 
 
 def _graph(ends: Indices, weights: Any) -> tuple[Any, Any]:

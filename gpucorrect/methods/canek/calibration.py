@@ -1,6 +1,6 @@
 """From the clusters' median differences to the vectors that the data supports.
 
-All of it works on clusters x dimensions, which is small, on the host.
+All of it works on batches x clusters x dimensions, which is small, on the host.
 """
 
 from dataclasses import dataclass
@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpucorrect.backends.protocol import Indices
-from gpucorrect.methods.canek.shape import TINY, Floats, Shape, ramp, squared_lengths
+from gpucorrect.methods.canek.runs import Runs
+from gpucorrect.methods.canek.shape import TINY, Floats, Shape, normalized, ramp, squared_lengths, weighted_mean
 from gpucorrect.methods.canek.trust import cluster_trust
 
 FEWEST_PAIRED_CELLS = 3
@@ -27,49 +28,52 @@ PRIOR_CELLS = 8
 
 @dataclass(frozen=True)
 class Calibration:
+    """Each field has a row for each batch."""
+
     batch_shift: Floats
+    """1 x dimensions."""
     departures: Floats
     """Clusters x dimensions: what each cluster adds to the batch-wide vector."""
     trust: Floats
     fallback: Floats
     """Clusters x clusters: the mean of other clusters that stands in for a distrusted one."""
-    evidence: float
+    evidence: Floats
     """From 0, where the batch looks like a random part of the reference, to 1."""
-    noise: float
+    noise: Floats
     """The squared standard error of a cell's cluster, summed over the cells of paired clusters."""
 
 
 def calibrate(
-    medians: Floats, shape: Shape, pairs: Indices, labels: Indices, n_reference: int, same_types: float
+    medians: Floats, shape: Shape, pairs: Indices, labels: Indices, n_reference: int, same_types: Floats
 ) -> Calibration:
     """`labels` are the clusters of the query cells that `pairs` refers to."""
-    medians = medians.astype(np.float64)
-    paired, inverse_size = _support(pairs, labels, len(medians))
-    errors = shape.variances * inverse_size[:, None]
+    medians = shape.runs.padded(medians.astype(np.float64))
+    paired, inverse_size = _support(pairs, labels, shape.runs, n_reference)
+    errors = shape.variances * inverse_size[..., None]
     shares = geometric_median_shares(medians, np.sqrt(paired))
-    center = shares @ medians
-    center_errors = shares**2 @ errors
-    bias = HUB_BIAS * min(np.log(n_reference / len(labels)) ** 2, 6) * shape.variances
-    center_score = np.mean(center * center / (center_errors + shares @ bias))
-    cluster_score = paired @ (medians * medians / (errors + bias)).mean(axis=1) / paired.sum()
-    evidence = float(ramp(max(center_score / 2, cluster_score), *EVIDENCE))
+    center, center_errors = weighted_mean(shares, medians), weighted_mean(shares**2, errors)
+    imbalance = np.minimum(np.log(n_reference / shape.sizes.sum(axis=1)) ** 2, 6)
+    bias = HUB_BIAS * imbalance[:, None, None] * shape.variances
+    center_score = (center * center / (center_errors + weighted_mean(shares, bias))).mean(axis=(1, 2))
+    cluster_score = np.vecdot(normalized(paired), (medians * medians / (errors + bias)).mean(axis=2))
+    evidence = ramp(np.maximum(center_score / 2, cluster_score), *EVIDENCE)[:, None]
 
-    departures = (medians - center) * (paired > 0)[:, None]
-    trust = cluster_trust(shape, departures, errors.sum(axis=1), paired, shares, center, same_types)
+    departures, total_errors = (medians - center) * (paired > 0)[..., None], errors.sum(axis=2)
+    trust = cluster_trust(shape, departures, total_errors, paired, shares, center, same_types)
     advice = _advice(shape, trust * paired)
-    expected = evidence * advice @ departures
+    expected = evidence[..., None] * advice @ departures
     own = departures - expected
     # Half the score weighs all dimensions alike, and half weighs the quiet ones up: batch effects favour those.
-    score = ((own * own / errors).mean(axis=1) + squared_lengths(own) / errors.sum(axis=1)) / 2
+    score = ((own * own / errors).mean(axis=2) + squared_lengths(own) / total_errors) / 2
     kept = _james_stein(score, evidence * SHRINKAGE + (1 - evidence) * SHRINKAGE_WITHOUT_EVIDENCE)
-    trusted_shares = shares * (trust + 0.01)
+    center_kept = evidence * _james_stein((center * center / center_errors).mean(axis=2), 1)
     return Calibration(
-        center * evidence * _james_stein(float(np.mean(center * center / center_errors)), 1),
-        expected + (trust * kept)[:, None] * own,
+        center * center_kept[..., None],
+        expected + (trust * kept)[..., None] * own,
         trust,
-        advice + (1 - advice.sum(axis=1))[:, None] * trusted_shares / trusted_shares.sum(),
-        evidence,
-        float((shape.sizes * (paired > 0)) @ errors.sum(axis=1)),
+        advice + (1 - advice.sum(axis=2, keepdims=True)) * normalized(shares * (trust + 0.01))[:, None],
+        evidence[:, 0],
+        np.vecdot(shape.sizes * (paired > 0), total_errors),
     )
 
 
@@ -78,34 +82,33 @@ def geometric_median_shares(vectors: Floats, weights: Floats) -> Floats:
 
     Distances are softened a little, so that the median never rests on one vector alone.
     """
-    shares = weights = weights / weights.sum()
+    shares = weights = normalized(weights)
     for _ in range(6):
-        squares = squared_lengths(vectors - shares @ vectors)
-        shares = weights / np.sqrt(squares + (0.01 * (weights @ squares) + TINY))
-        shares /= shares.sum()
+        squares = squared_lengths(vectors - weighted_mean(shares, vectors))
+        shares = normalized(weights / np.sqrt(squares + (0.01 * np.vecdot(weights, squares)[..., None] + TINY)))
     return shares
 
 
-def _james_stein(score: Floats | float, constant: float) -> Floats:
+def _james_stein(score: Floats, constant: Floats | float) -> Floats:
     return 1 - constant / np.maximum(score, constant)
 
 
-def _support(pairs: Indices, labels: Indices, n_clusters: int) -> tuple[Floats, Floats]:
+def _support(pairs: Indices, labels: Indices, runs: Runs, n_reference: int) -> tuple[Floats, Floats]:
     """Each cluster's paired cells, or 0 if too few, and the variance of its mean difference in units of a cell's."""
-    queries, references = pairs.T.astype(np.intp)
+    queries, references, n_clusters = *pairs.T.astype(np.intp), runs.offsets[-1]
     per_query = np.bincount(queries, minlength=len(labels))
-    paired = np.bincount(labels, per_query > 0, n_clusters)
+    paired = runs.padded(np.bincount(labels, per_query > 0, n_clusters))
     # Reference cells recur in pairs, so they count as fewer than they are.
-    n_references = int(references.max()) + 1
-    use = np.bincount(labels[queries] * n_references + references, 1 / per_query[queries], n_clusters * n_references)
+    places = np.repeat(labels * n_reference, per_query) + references
+    use = np.bincount(places, np.repeat(1 / np.maximum(per_query, 1), per_query), n_clusters * n_reference)
     count = np.maximum(paired, 1)
-    inverse_size = 1 / count + squared_lengths(use.reshape(n_clusters, -1)) / count**2
-    return paired * (paired >= min(FEWEST_PAIRED_CELLS, paired.max())), inverse_size
+    inverse_size = 1 / count + runs.padded(squared_lengths(use.reshape(n_clusters, -1))) / count**2
+    return paired * (paired >= np.minimum(FEWEST_PAIRED_CELLS, paired.max(axis=1, keepdims=True))), inverse_size
 
 
 def _advice(shape: Shape, trusted_cells: Floats) -> Floats:
     """Clusters x clusters: weights of nearby trusted clusters. A row sums to less than 1."""
-    nearness = np.exp(-((shape.distances / (NEIGHBORHOOD * shape.spread)) ** 2))
-    weights = nearness * trusted_cells * (1 - (1 - ADVICE_ACROSS_GAPS) * shape.apart)
-    np.fill_diagonal(weights, 0)
-    return weights / (weights.sum(axis=1, keepdims=True) + PRIOR_CELLS)
+    nearness = np.exp(-((shape.distances / (NEIGHBORHOOD * shape.spread[..., None])) ** 2))
+    weights = nearness * trusted_cells[:, None] * (1 - (1 - ADVICE_ACROSS_GAPS) * shape.apart)
+    weights *= 1 - np.eye(weights.shape[1])
+    return weights / (weights.sum(axis=2, keepdims=True) + PRIOR_CELLS)

@@ -1,4 +1,4 @@
-"""Louvain clusters of a query batch, their spanning tree, and each cell's fuzzy weights."""
+"""Louvain clusters of each query batch, their spanning tree, and each cell's fuzzy weights."""
 
 from dataclasses import dataclass
 
@@ -8,8 +8,11 @@ from scipy.sparse.csgraph import dijkstra
 
 from gpucorrect.backends.host import csr
 from gpucorrect.backends.protocol import Backend, Dense, Indices, Sparse
+from gpucorrect.methods.canek.runs import Runs
 from gpucorrect.methods.canek.settings import Settings
 
+MOST_CLUSTERED = 20_000
+"""A shared-neighbour graph has about 200 edges a cell."""
 CELLS_PER_RESOLUTION = 100
 """A small batch cannot fill many clusters."""
 
@@ -17,10 +20,12 @@ CELLS_PER_RESOLUTION = 100
 @dataclass(frozen=True)
 class Clusters:
     labels: Indices
-    """Of every cell of the batch."""
+    """Of every cell of the batches."""
     centers: Dense
     """In the leading dimensions, where clusters are found."""
     edges: Indices
+    runs: Runs
+    """Each batch's clusters."""
 
 
 def leading(backend: Backend, points: Dense, n_dims: int) -> Dense:
@@ -41,20 +46,30 @@ def group_means(backend: Backend, points: Dense, labels: Indices, n_groups: int 
     return backend.grouped_sums(backend.asarray(averaging), points)
 
 
-def find_clusters(backend: Backend, points: Dense, sample: Indices, settings: Settings) -> Clusters:
-    """Cluster the sampled cells; every other cell joins the nearest centre. `points` are the leading dimensions."""
+def find_clusters(
+    backend: Backend, points: Dense, batches: Runs, samples: list[Indices], settings: Settings
+) -> Clusters:
+    """Cluster each batch's sample; every other cell joins the nearest centre. `points` are the leading dimensions."""
+    samples = [sample[:MOST_CLUSTERED] for sample in samples]
+    found = backend.map(lambda i: _labels(backend, points[batches.spans[i]], samples[i], settings), range(len(batches)))
+    runs = Runs(np.array([own.max() + 1 for own in found]))
+    labels, sampled = runs.joined(found), batches.joined(samples)
+    centers = group_means(backend, backend.take(points, sampled), labels[sampled])
+    return Clusters(labels, centers, backend.spanning_trees(centers, runs.offsets), runs)
+
+
+def _labels(backend: Backend, points: Dense, sample: Indices, settings: Settings) -> Indices:
+    labels = np.zeros(len(points), np.int64)
+    if len(sample) <= settings.cluster_neighbors:
+        return labels
     sampled = backend.take(points, sample)
-    found: Indices = np.zeros(len(sample), np.int64)
-    if len(sample) > settings.cluster_neighbors:
-        graph = backend.neighbors(sampled, None, settings.cluster_neighbors)[0]
-        resolution = min(settings.resolution, max(len(sample) / CELLS_PER_RESOLUTION, 1))
-        found = backend.louvain(graph, resolution, settings.seed, settings.shared_neighbors)
-    centers = group_means(backend, sampled, found)
-    labels = np.empty(len(points), np.int64)
+    graph = backend.neighbors(sampled, None, settings.cluster_neighbors)[0]
+    resolution = min(settings.resolution, max(len(sample) / CELLS_PER_RESOLUTION, 1))
+    found = backend.louvain(graph, resolution, settings.seed, settings.shared_neighbors)
     if len(sample) < len(points):
-        labels[:] = backend.to_host(backend.neighbors(points, centers, 1)[0])[:, 0]
+        labels[:] = backend.to_host(backend.neighbors(points, group_means(backend, sampled, found), 1)[0])[:, 0]
     labels[sample] = found
-    return Clusters(labels, centers, backend.spanning_tree(centers))
+    return labels
 
 
 def absorbing_clusters(backend: Backend, clusters: Clusters, enough: np.ndarray) -> Indices:
@@ -68,8 +83,10 @@ def absorbing_clusters(backend: Backend, clusters: Clusters, enough: np.ndarray)
 
 
 def regroup(backend: Backend, points: Dense, labels: Indices) -> Clusters:
+    """The clusters of one batch."""
     centers = group_means(backend, points, labels)
-    return Clusters(labels, centers, backend.spanning_tree(centers))
+    runs = Runs.of([centers])
+    return Clusters(labels, centers, backend.spanning_trees(centers, runs.offsets), runs)
 
 
 def memberships(backend: Backend, points: Dense, clusters: Clusters, settings: Settings) -> Sparse:

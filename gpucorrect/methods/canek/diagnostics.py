@@ -7,49 +7,53 @@ import pandas as pd
 import scipy.sparse as sp
 from scipy.sparse.csgraph import breadth_first_order
 
-from gpucorrect.backends.protocol import Indices
-from gpucorrect.methods.canek.ledger import Entry
+from gpucorrect.backends.protocol import Dense, Indices
+from gpucorrect.methods.canek.clusters import averaging_matrix
+from gpucorrect.methods.canek.ledger import Ledger
 from gpucorrect.methods.canek.overlap import Overlap
-from gpucorrect.methods.canek.shape import Floats
+from gpucorrect.methods.canek.runs import Runs
 from gpucorrect.methods.design import Design
 
 
-def diagnose(design: Design, entries: list[Entry], centers: Floats, shifts: Floats) -> dict[str, Any]:
-    """`centers` and `shifts` are clusters x dimensions of the final embedding."""
-    moved = {entry.batch for entry in entries}
-    fixed = list(dict.fromkeys(batch.name for code, batch in enumerate(design.batches) if code not in moved))
-    names = np.array([design.batches[entry.batch].name for entry in entries], object)
-    n_clusters = np.array([len(entry.pairs) for entry in entries])
-    firsts, merge = n_clusters.cumsum() - n_clusters, np.repeat(np.arange(len(entries)), n_clusters)
-    cells = np.concatenate([np.bincount(entry.labels) for entry in entries])
-    mean_shifts = np.add.reduceat(shifts * cells[:, None], firsts) / np.add.reduceat(cells, firsts)[:, None]
+def diagnose(design: Design, ledger: Ledger, weights: sp.csr_matrix, embedding: Dense, shifts: Dense) -> dict[str, Any]:
+    """`shifts` are clusters x dimensions of the final `embedding`."""
+    backend, runs, overlap = ledger.backend, Runs(ledger.joined("n_clusters")), ledger.joined("overlap")
+    labels = np.full(design.n_cells, ledger.n_clusters)
+    labels[ledger.joined("rows")] = ledger.joined("labels")
+    averaging, shifts = averaging_matrix(labels, ledger.n_clusters + 1)[:-1], backend.to_host(shifts)
+    centers = backend.to_host(backend.grouped_sums(backend.asarray(averaging), embedding))
+
+    merged = {code: design.batches[code] for code in ledger.joined("batches").tolist()}
+    fixed = list(dict.fromkeys(batch.name for code, batch in enumerate(design.batches) if code not in merged))
+    names = np.array([batch.name for batch in merged.values()], object)
+    firsts, cells, pairs = runs.offsets[:-1], np.bincount(labels)[: ledger.n_clusters], ledger.joined("pairs")
+    sizes = np.add.reduceat(cells, firsts)
     merges = {
         "batch": names,
-        "level": [design.batches[entry.batch].level for entry in entries],
-        "cells": [len(entry.rows) for entry in entries],
-        "clusters": n_clusters,
-        "pairs": [entry.pairs.sum() for entry in entries],
-        "paired_share": [entry.paired_share for entry in entries],
-        "shift": np.linalg.norm(mean_shifts, axis=1),
-        "ambiguous": [entry.overlap is not Overlap.SHARED for entry in entries],
-        "kept_apart": [entry.overlap is Overlap.NONE for entry in entries],
+        "level": [batch.level for batch in merged.values()],
+        "cells": sizes,
+        "clusters": runs.sizes,
+        "pairs": np.add.reduceat(pairs, firsts),
+        "paired_share": ledger.joined("paired_share"),
+        "shift": np.linalg.norm(np.add.reduceat(shifts * cells[:, None], firsts), axis=1) / sizes,
+        "ambiguous": overlap != Overlap.SHARED,
+        "kept_apart": overlap == Overlap.NONE,
     }
-    edges = np.concatenate([entry.edges + first for entry, first in zip(entries, firsts, strict=True)])
     clusters = {
-        "merge": merge,
-        "batch": names[merge],
+        "merge": runs.batch,
+        "batch": names[runs.batch],
         "cells": cells,
-        "pairs": np.concatenate([entry.pairs for entry in entries]),
-        "trust": np.concatenate([entry.trust for entry in entries]),
+        "pairs": pairs,
+        "trust": ledger.joined("trust"),
         "shift": np.linalg.norm(shifts, axis=1),
-        "parent": _parents(edges, firsts, len(cells)),
+        "parent": _parents(ledger.joined("edges"), firsts, len(cells)),
     }
     return {
         "reference": fixed,
         "order": list(dict.fromkeys([*fixed, *names])),
         "merges": pd.DataFrame(merges),
         "clusters": pd.DataFrame(clusters),
-        "centers": centers,
+        "centers": centers - (averaging @ weights) @ shifts,
         "shifts": shifts,
     }
 

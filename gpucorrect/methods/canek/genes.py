@@ -2,23 +2,25 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import NDArray
 
 from gpucorrect.backends.host import csr
 from gpucorrect.backends.protocol import Backend, Dense, Indices
 from gpucorrect.matrix import Matrix
 from gpucorrect.matrix.memory import MemorySource
-from gpucorrect.methods.canek.calibration import Calibration
-from gpucorrect.methods.canek.clusters import averaging_matrix
+from gpucorrect.matrix.source import between, even_spans
+from gpucorrect.methods.canek.denoising import Judgement, denoise, pool_scatter
 from gpucorrect.methods.canek.pools import Pools
-from gpucorrect.methods.canek.shape import Floats
 
-MEDIAN_EXTRA_VARIANCE = 0.5
-"""The median of several normal values varies about one and a half times as much as their mean."""
-SIGNAL_ABOVE, SIGNAL_ABOVE_WITHOUT_EVIDENCE = 1.3, 4.0
-"""Multiples of the noise variance."""
+USES_WORTH_SHARING = 8
+
+Parts = Iterator[tuple[slice, Dense]]
+"""Ranges of genes, each with its sums, which the next may overwrite."""
 
 
 @dataclass(frozen=True)
@@ -26,131 +28,132 @@ class Step:
     """What a merge leaves for the genes."""
 
     pools: Pools
-    """Over all cells."""
-    clusters: slice
-    """Its place among the clusters of all merges."""
+    cells: Indices
+    """The pools' columns, ascending."""
+    in_reference: NDArray[np.bool_]
+    """For each of those cells."""
+    first: int
+    """The place of its first cluster among those of all merges."""
     shifts: Dense
     """Clusters x dimensions of the embedding."""
-    calibration: Calibration | None
+    judgement: Judgement | None
+
+    @cached_property
+    def shared(self) -> Indices:
+        """The columns that so many pools share that their corrected expression is worth forming first."""
+        pools, columns = self.pools.matrix, np.flatnonzero(self.in_reference)
+        worthwhile = len(columns) <= 2 * pools.shape[0] and pools.nnz - len(self.cells) >= USES_WORTH_SHARING * len(
+            columns
+        )
+        return columns if worthwhile else columns[:0]
+
+    @property
+    def n_sums(self) -> int:
+        return self.pools.matrix.shape[0] + len(self.shared)
+
+    def terms(self) -> sp.csr_matrix:
+        """What is summed from the cells: each pool without the shared cells, and then each shared cell."""
+        pools, shared = self.pools.matrix, self.shared
+        if not len(shared):
+            return pools
+        own = ~self.in_reference[pools.indices]
+        starts = np.append(0, own.cumsum())[pools.indptr]
+        values, columns = (
+            np.append(pools.data[own], np.ones(len(shared), np.float32)),
+            np.append(pools.indices[own], shared),
+        )
+        starts = np.append(starts, starts[-1] + 1 + np.arange(len(shared)))
+        return csr(values, columns.astype(np.int32), starts, (self.n_sums, len(self.cells)))
+
+
+class Basis(NamedTuple):
+    """The embedding's axes."""
+
+    genes: Indices | None
+    loadings: Dense
+    """Those genes x dimensions."""
 
 
 def fill_vectors(
-    matrix: Matrix, steps: list[Step], weights: sp.csr_matrix, vectors: Dense, loadings: Dense | None = None
+    matrix: Matrix, steps: list[Step], weights: sp.csr_matrix, vectors: Dense, basis: Basis | None = None
 ) -> None:
     """Fill in the steps' rows of `vectors`, in order: a reference cell counts as corrected by the steps before.
 
-    `loadings` (genes x dimensions) span the embedding. Within it, a calibrated vector is the embedding's own shift,
-    so the corrected genes project to the corrected embedding.
+    Within the `basis`, a calibrated vector is the embedding's own shift, so the corrected genes project to the
+    corrected embedding.
     """
-    backend, n_genes = matrix.backend, matrix.shape[1]
-    n_pools = sum(step.pools.matrix.shape[0] for step in steps)
-    # A pass over a file costs more than memory does.
-    most_values = max(
-        backend.chunk_bytes() // 4, 0 if isinstance(matrix.source, MemorySource) else n_pools * n_genes // 2 + 1
-    )
-    for step, parts in _pooled_sums(matrix, steps, most_values):
-        earlier = (step.pools.matrix @ weights)[:, : step.clusters.start]
-        medians = backend.xp.empty((len(step.pools.offsets) - 1, n_genes), np.float32)
-        scatter = np.zeros(len(medians))
+    backend = matrix.backend
+    for step, terms, parts in _summed_terms(matrix, steps):
+        own = vectors[step.first : step.first + len(step.shifts)]
+        earlier, n_pools = terms @ weights[step.cells][:, : step.first], step.pools.matrix.shape[0]
+        medians, scatter = own if step.judgement is None else backend.xp.empty_like(own), np.zeros(len(own))
         for genes, sums in parts:
             if earlier.nnz:
-                known = backend.xp.ascontiguousarray(vectors[: earlier.shape[1], genes])
-                backend.grouped_sums(backend.asarray(earlier), known, out=sums)
+                _add_product(backend, earlier, vectors[: earlier.shape[1], genes], sums)
+            if len(step.shared):
+                sums = backend.grouped_sums(
+                    backend.asarray(step.pools.matrix[:, step.shared]), sums[n_pools:], sums[:n_pools]
+                )
             medians[:, genes] = backend.batched_median(sums, step.pools.offsets)
-            if step.calibration is not None:
-                scatter += _pool_scatter(backend, sums, step.pools.offsets)
-        calibrated = step.calibration is not None
-        vectors[step.clusters] = _denoised(backend, medians, scatter, step, loadings) if calibrated else medians
+            if step.judgement is not None:
+                scatter += pool_scatter(backend, sums, step.pools.offsets)
+        if step.judgement is None:
+            continue
+        if basis is not None:
+            _add_along(backend, medians, basis, -backend.take(medians, columns=basis.genes) @ basis.loadings)
+        denoise(backend, medians, scatter, step.pools, step.judgement, own)
+        if basis is not None:
+            _add_along(backend, own, basis, step.shifts)
 
 
-def over_all_genes(backend: Backend, loadings: Dense, genes: Indices | None, n_genes: int) -> Dense:
-    """The loadings of `genes`, with zeros for the others."""
-    if genes is None:
-        return loadings
-    padded = backend.xp.zeros((n_genes, loadings.shape[1]), np.float32)
-    padded[backend.asarray(genes)] = loadings
-    return padded
+def _add_along(backend: Backend, vectors: Dense, basis: Basis, lengths: Dense) -> None:
+    vectors[:, slice(None) if basis.genes is None else backend.asarray(basis.genes)] += lengths @ basis.loadings.T
 
 
-def _pooled_sums(
-    matrix: Matrix, steps: list[Step], most_values: int
-) -> Iterator[tuple[Step, Iterator[tuple[slice, Dense]]]]:
-    """Each step with its pools x genes. Small steps share a pass, and a large one is split by genes."""
-    n_genes = matrix.shape[1]
-    ends = np.cumsum([0] + [step.pools.matrix.shape[0] for step in steps])
+def _add_product(backend: Backend, weights: sp.csr_matrix, vectors: Dense, sums: Dense) -> None:
+    if not vectors.flags.c_contiguous:  # a range of genes is copied, so only the rows that are needed
+        used = np.flatnonzero(np.bincount(weights.indices))
+        weights, vectors = weights[:, used], backend.xp.ascontiguousarray(vectors[backend.asarray(used)])
+    backend.grouped_sums(backend.asarray(weights), vectors, out=sums)
+
+
+def _summed_terms(matrix: Matrix, steps: list[Step]) -> Iterator[tuple[Step, sp.csr_matrix, Parts]]:
+    """Each step with its terms and their sums. Small steps share a pass, and a large one is split by genes."""
+    n_genes, ends = matrix.shape[1], np.cumsum([0] + [step.n_sums for step in steps])
+    most_values = matrix.backend.chunk_bytes() // 4
+    if isinstance(matrix.source, MemorySource):
+        most_values = min(most_values, max(most_values // 16, np.diff(ends).max() * n_genes))
+    else:  # a pass over a file costs more than memory does
+        most_values = max(most_values, ends[-1] * n_genes // 2 + 1)
+    room = matrix.backend.xp.empty(int(min(most_values, ends[-1] * n_genes)), np.float32)  # fresh memory is slow
+
+    def summed(matrix: Matrix, terms: sp.csr_matrix) -> Dense:
+        size = terms.shape[0] * matrix.shape[1]
+        return matrix.grouped_sums(terms, room[:size].reshape(-1, matrix.shape[1]) if size <= len(room) else None)
+
+    def by_genes(terms: sp.csr_matrix) -> Parts:
+        for genes in even_spans(n_genes, most_values // terms.shape[0]):
+            yield genes, summed(matrix.with_genes(np.arange(genes.start, genes.stop)), terms)
+
     first = 0
     while first < len(steps):
-        last = int(np.searchsorted(ends, ends[first] + most_values // n_genes, side="right")) - 1
-        if last == first:
-            yield steps[first], _by_genes(matrix, _over_rows(steps[first], matrix), most_values)
-            first += 1
-            continue
-        sums = matrix.grouped_sums(sp.vstack([_over_rows(step, matrix) for step in steps[first:last]], format="csr"))
-        for i in range(first, last):
-            yield steps[i], iter([(slice(0, n_genes), sums[ends[i] - ends[first] : ends[i + 1] - ends[first]])])
+        last = max(int(np.searchsorted(ends, ends[first] + most_values // n_genes, side="right")) - 1, first + 1)
+        terms = [step.terms() for step in steps[first:last]]
+        over_rows = [
+            _over_rows(own, step.cells, matrix.shape[0]) for own, step in zip(terms, steps[first:last], strict=True)
+        ]
+        if steps[first].n_sums * n_genes > most_values:
+            yield steps[first], terms[0], by_genes(over_rows[0])
+        else:
+            sums = summed(matrix, sp.vstack(over_rows, format="csr"))
+            for step, own, rows in zip(
+                steps[first:last], terms, between(ends[first : last + 1] - ends[first]), strict=True
+            ):
+                yield step, own, iter([(slice(0, n_genes), sums[rows])])
         first = last
-        del sums
 
 
-def _over_rows(step: Step, matrix: Matrix) -> sp.csr_matrix:
+def _over_rows(terms: sp.csr_matrix, cells: Indices, n_rows: int) -> sp.csr_matrix:
     """Cells past the matrix's rows are known only through their weights."""
-    pools = step.pools.matrix
-    return pools if pools.shape[1] == matrix.shape[0] else pools[:, : matrix.shape[0]]
-
-
-def _by_genes(matrix: Matrix, pools: sp.csr_matrix, most_values: int) -> Iterator[tuple[slice, Dense]]:
-    width = max(most_values // pools.shape[0], 1)
-    for left in range(0, matrix.shape[1], width):
-        genes = np.arange(left, min(left + width, matrix.shape[1]))
-        yield slice(left, left + len(genes)), matrix.with_genes(genes).grouped_sums(pools)
-
-
-def _pool_averaging(offsets: Indices) -> sp.csr_matrix:
-    return averaging_matrix(np.repeat(np.arange(len(offsets) - 1), np.diff(offsets)), len(offsets) - 1)
-
-
-def _pool_scatter(backend: Backend, sums: Dense, offsets: Indices) -> Floats:
-    """Each cluster's variance between pools, summed over genes."""
-    averaging = _pool_averaging(offsets)
-    means = backend.grouped_sums(backend.asarray(averaging), sums)
-    of_pools, of_means = (backend.to_host(backend.xp.einsum("ij,ij->i", x, x)) for x in (sums, means))
-    return np.maximum(averaging @ of_pools - of_means, 0)
-
-
-def _denoised(backend: Backend, medians: Dense, scatter: Floats, step: Step, loadings: Dense | None) -> Dense:
-    """Efron and Morris's matrix form of James-Stein, with genes as replicates.
-
-    Patterns across clusters that stand out from the sampling noise are kept, so clusters of one type share what they
-    know. Distrusted clusters then fall back on the others, as they did in the embedding.
-    """
-    calibration = step.calibration
-    assert calibration is not None
-    if loadings is not None:
-        medians = medians - (medians @ loadings) @ loadings.T
-    noise = _noise_covariance(step.pools, scatter)
-    values, axes = np.linalg.eigh(noise)
-    scale = np.sqrt(np.maximum(values, 1e-6 * values[-1] + 1e-20))
-    whiten, restore = axes.T / scale[:, None], axes * scale
-    power, patterns = np.linalg.eigh(whiten @ backend.to_host(medians @ medians.T) @ whiten.T)
-    threshold = np.interp(calibration.evidence, [0, 1], [SIGNAL_ABOVE_WITHOUT_EVIDENCE, SIGNAL_ABOVE])
-    shrink = (restore @ patterns * (1 - threshold / np.maximum(power, threshold))) @ patterns.T @ whiten
-    trusted = np.diag(calibration.trust) + (1 - calibration.trust)[:, None] * calibration.fallback
-    vectors = backend.asarray((trusted @ shrink).astype(np.float32)) @ medians
-    return vectors if loadings is None else vectors + step.shifts @ loadings.T
-
-
-def _noise_covariance(pools: Pools, scatter: Floats) -> Floats:
-    """Clusters x clusters, summed over genes. Pools share reference cells, so their scatter alone understates it."""
-    averaging, n_pools = _pool_averaging(pools.offsets), np.diff(pools.offsets)
-    matrix = pools.matrix
-    used, columns = np.unique(matrix.indices, return_inverse=True)  # or each merge would sweep all cells
-    members = csr(matrix.data, columns, matrix.indptr, (matrix.shape[0], len(used))).toarray()
-    overlap = (members @ members.T).astype(np.float64)
-    shared = averaging @ (averaging @ overlap).T
-    unshared = averaging @ overlap.diagonal() - shared.diagonal()
-    known = n_pools > 2
-    typical = scatter.sum() / unshared.sum() if (n_pools > 1).any() else 1e12
-    deviation = np.sqrt(np.divide(scatter, unshared, out=np.full(len(scatter), typical), where=known))
-    return shared * np.outer(deviation, deviation) + np.diag(
-        MEDIAN_EXTRA_VARIANCE * scatter / np.maximum(n_pools - 1, 1)
-    )
+    terms = terms if cells[-1] < n_rows else terms[:, : np.searchsorted(cells, n_rows)]
+    return csr(terms.data, cells.astype(np.int32)[terms.indices], terms.indptr, (terms.shape[0], n_rows))

@@ -1,5 +1,6 @@
-"""Merging every batch, one after another, into a growing reference."""
+"""Merging every batch into a growing reference."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,49 +10,50 @@ from gpucorrect.methods.canek.ledger import Ledger
 from gpucorrect.methods.canek.merge import merge
 from gpucorrect.methods.canek.order import scorer
 from gpucorrect.methods.canek.overlap import Overlap
+from gpucorrect.methods.canek.runs import Runs
 from gpucorrect.methods.canek.settings import Settings
-from gpucorrect.methods.canek.sketch import sample_size, sketch
+from gpucorrect.methods.canek.sketch import reference_size, sketch
 from gpucorrect.methods.canek.spaces import Space
+from gpucorrect.methods.canek.waves import Wave, followers
 from gpucorrect.methods.design import Design
 from gpucorrect.progress import track
 
-REFERENCE_FACTOR = 1.5
+MOST_WAITS = 2
+"""How often a batch lets another of its wave go first."""
 
 
 class GrowingReference:
     """The cells that a query is paired with: all that are merged, or a sketch of them."""
 
-    def __init__(self, space: Space, sketched: bool) -> None:
-        self._space, self._sketched = space, sketched
+    def __init__(self, space: Space, size: int | None) -> None:
+        """It keeps about `size` cells, or all."""
+        self._space, self._size = space, size
         self.n_cells = 0
         self.all_rows: Indices = np.empty(0, np.int64)
         self._keys = np.empty(0)
 
-    def add(self, rows: Indices, places: Indices, size: int) -> None:
-        """Offer `places` of a batch's rows, and keep about `size` cells in all."""
-        self.n_cells += len(rows)
+    def add(self, rows: Indices, batches: Runs, places: Indices) -> None:
+        """Offer `places` of some batches' `rows`."""
+        batch = batches.batch[places]
+        self.n_cells += batches.sizes[np.unique(batch)].sum()
         # A batch's rows are in random order, so the lowest keys are a fair sample of all batches.
-        keys = np.concatenate([self._keys, (places + 0.5) / len(rows)])
+        keys = np.concatenate([self._keys, (places - batches.offsets[batch] + 0.5) / batches.sizes[batch]])
         order = np.argsort(keys, kind="stable")
         self.all_rows, self._keys = np.concatenate([self.all_rows, rows[places]])[order], keys[order]
-        kept = self._sketch(size)
+        kept = self._sketch(self._size)
         self.all_rows, self._keys = self.all_rows[kept], self._keys[kept]
 
     def rows(self, size: int) -> Indices:
         return self.all_rows[self._sketch(size)]
 
-    def _sketch(self, size: int) -> Indices | slice:
-        if not self._sketched or len(self.all_rows) <= size:
+    def _sketch(self, size: int | None) -> Indices | slice:
+        if self._size is None or size is None or len(self.all_rows) <= size:
             return slice(None)
         return sketch(self._space.backend, self._space.embed([self.all_rows])[0], size)
 
 
-def reference_size(n_query_cells: int) -> int:
-    return int(REFERENCE_FACTOR * sample_size(n_query_cells))
-
-
 def integrate(space: Space, design: Design, settings: Settings) -> Ledger:
-    ledger, settings = Ledger(design.n_cells), settings.for_batches(len(design.batches))
+    ledger, settings = Ledger(space.backend, design.n_cells), settings.for_batches(len(design.batches))
     levels = design.levels()
     n_merges = sum(len(level) - len(design.references(level)) for level in levels)
     merges = (done for level in levels for done in _merge_level(space, design, level, settings, ledger))
@@ -60,7 +62,8 @@ def integrate(space: Space, design: Design, settings: Settings) -> Ledger:
     return ledger
 
 
-def _merge_level(space: Space, design: Design, level: list[int], settings: Settings, ledger: Ledger) -> Iterator[None]:
+def _merge_level(space: Space, design: Design, level: list[int], settings: Settings, ledger: Ledger) -> Iterator[int]:
+    """Yields each batch once it is merged."""
     batches = design.batches
     if not settings.hierarchical:
         level = sorted(level, key=lambda code: batches[code].position)
@@ -69,21 +72,24 @@ def _merge_level(space: Space, design: Design, level: list[int], settings: Setti
     if not waiting:
         return
     size = reference_size(max(len(batches[code].rows) for code in waiting))
-    reference = GrowingReference(space, settings.sketch)
+    reference = GrowingReference(space, size if settings.sketch else None)
     for code in fixed:
-        reference.add(batches[code].rows, np.arange(len(batches[code].rows)), size)
+        reference.add(batches[code].rows, Runs.of([batches[code].rows]), np.arange(len(batches[code].rows)))
+    waits: Counter[int] = Counter()
 
-    def try_merge(code: int, last_chance: bool) -> bool:
-        rows = batches[code].rows
-        reference_rows = reference.rows(reference_size(len(rows)))
-        points, reference_points = space.embed([rows, reference_rows])
-        found = merge(space.backend, points, reference_points, settings)
-        if found.overlap is Overlap.NONE and not last_chance:
-            return False
-        ledger.add(space.backend, code, rows, reference_rows, found)
-        space.move(rows, points, found, ledger)
-        reference.add(rows, found.sample, size)
-        return True
+    def try_merge(wave: Wave, last_chance: bool) -> tuple[list[int], list[int]]:
+        """The batches that were merged, and those that share nothing with the reference."""
+        codes, reference_rows = np.array(wave.codes), reference.rows(wave.reference_size)
+        points, reference_points = space.embed([wave.rows, reference_rows])
+        found = merge(space.backend, points, wave.runs, reference_points, settings)
+        fits = (found.overlap != Overlap.NONE) | last_chance
+        kept = fits & ~followers(found, fits, np.array([waits[code] < MOST_WAITS for code in wave.codes]))
+        waits.update(codes[fits & ~kept].tolist())
+        if kept.any():
+            ledger.add(wave.codes, wave.rows, reference_rows, found, kept)
+            space.move(ledger)
+            reference.add(wave.rows, wave.runs, found.pairing.sample[kept[found.pairing.sampled.batch]])
+        return codes[kept].tolist(), codes[~fits].tolist()
 
     # A batch that shares nothing with the reference waits, since a later batch may bring its cell types.
     strangers: list[int] = []
@@ -93,11 +99,11 @@ def _merge_level(space: Space, design: Design, level: list[int], settings: Setti
         if score is not None and len(waiting) > 1 and reference.n_cells >= settings.rerank_growth * ranked_at:
             waiting = [waiting[i] for i in np.argsort(-score(reference.all_rows, waiting), kind="stable")]
             ranked_at = reference.n_cells
-        code = waiting.pop(0)
-        if try_merge(code, last_chance=not waiting and not strangers):
-            yield
-        else:
-            strangers.append(code)
+        n_merged = len(level) - len(waiting) - len(strangers)
+        wave = Wave(design, waiting, int(settings.wave_growth * n_merged * settings.hierarchical))
+        merged, unmatched = try_merge(wave, last_chance=len(waiting) == 1 and not strangers)
+        strangers += unmatched
+        waiting = [code for code in waiting if code not in merged and code not in unmatched]
+        yield from merged
     for code in strangers:
-        try_merge(code, last_chance=True)
-        yield
+        yield from try_merge(Wave(design, [code]), last_chance=True)[0]

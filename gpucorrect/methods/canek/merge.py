@@ -1,48 +1,59 @@
-"""One merge: cluster the query, pair it with the reference, and estimate each cluster's vector."""
+"""Merging: cluster each query batch, pair it with the reference, and estimate each cluster's vector.
+
+Several batches can be merged at once. None of them affects another's result.
+"""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gpucorrect.backends.protocol import Backend, Dense, Indices, Sparse
+from gpucorrect.backends.protocol import Backend, Dense, Indices
 from gpucorrect.methods.canek.calibration import Calibration, calibrate
-from gpucorrect.methods.canek.clusters import Clusters, absorbing_clusters, leading, memberships, regroup
+from gpucorrect.methods.canek.clusters import absorbing_clusters, leading, memberships, regroup
 from gpucorrect.methods.canek.overlap import Layouts, Overlap, compare_layouts, judge_overlap
-from gpucorrect.methods.canek.pairing import Observation, Pairing, prepare
+from gpucorrect.methods.canek.pairing import Observation, Pairing, PairsByBatch, prepare
 from gpucorrect.methods.canek.pairs import neighbor_count
-from gpucorrect.methods.canek.pools import Pools
+from gpucorrect.methods.canek.runs import Runs
 from gpucorrect.methods.canek.settings import Settings
 from gpucorrect.methods.canek.settling import settling_steps
 from gpucorrect.methods.canek.shape import Floats, Shape, describe_shape, squared_lengths
 
 CONVERGED = 0.1
-"""Rounds end once one changes the vectors by less than this share of their squared standard errors."""
+"""A batch's rounds end once one changes its vectors by less than this share of their squared standard errors."""
 
 
 @dataclass(frozen=True)
 class Merge:
-    """See `Pairing` and, of the last round, `Observation`."""
-
-    sample: Indices
-    clusters: Clusters
-    weights: Sparse
-    pairs: Indices
-    pools: Pools
+    batches: Runs
+    """Each batch's cells."""
+    pairing: Pairing
+    seen: Observation
+    """Of the last round."""
     shifts: Dense
     """Clusters x dimensions."""
+    overlap: Indices
+    """Each batch's `Overlap`."""
+    shape: Shape | None = None
     calibration: Calibration | None = None
-    overlap: Overlap = Overlap.SHARED
 
 
-def merge(backend: Backend, query: Dense, reference: Dense, settings: Settings) -> Merge:
-    """The rows of `query` are in random order."""
-    pairing = prepare(backend, query, reference, settings)
-    return _calibrated(pairing, query) if settings.calibrate else _as_observed(pairing, query)
+class _Outcome(NamedTuple):
+    pairs: PairsByBatch
+    seen: Observation
+    found: Calibration
 
 
-def _as_observed(pairing: Pairing, query: Dense) -> Merge:
-    """The medians as they are. A cluster with too few pairs joins its nearest neighbour on the tree."""
-    backend, settings, seen = pairing.backend, pairing.settings, pairing.observe(pairing.points)
+def merge(backend: Backend, query: Dense, batches: Runs, reference: Dense, settings: Settings) -> Merge:
+    """Each batch's rows of `query` are in random order."""
+    pairing = prepare(backend, query, batches, reference, settings)
+    return (_calibrated if settings.calibrate else _as_observed)(pairing, query, batches)
+
+
+def _as_observed(pairing: Pairing, query: Dense, batches: Runs) -> Merge:
+    """One batch's medians as they are. A cluster with too few pairs joins its nearest neighbour on the tree."""
+    backend, settings, seen = pairing.backend, pairing.settings, pairing.observe(pairing.pair(pairing.points, [0]))
     of_pairs, sizes = pairing.labels[seen.pairs[:, 0]], np.bincount(pairing.labels)
     per_neighbor = np.ceil(np.bincount(of_pairs, minlength=len(sizes)) / neighbor_count(len(query), settings))
     enough = per_neighbor > settings.fewest_pairs * sizes
@@ -51,51 +62,71 @@ def _as_observed(pairing: Pairing, query: Dense) -> Merge:
         absorbing = absorbing_clusters(backend, pairing.clusters, enough)
         clusters = regroup(backend, lead, absorbing[pairing.clusters.labels])
         pairing = replace(pairing, clusters=clusters, weights=memberships(backend, lead, clusters, settings))
-        seen = pairing.pool(seen.pairs[enough[of_pairs]] if enough.any() else seen.pairs)
-    return _result(pairing, seen)
+        seen = pairing.observe({0: seen.pairs[enough[of_pairs]] if enough.any() else seen.pairs})
+    return Merge(batches, pairing, seen, seen.medians, np.array([Overlap.SHARED]))
 
 
-def _calibrated(pairing: Pairing, query: Dense) -> Merge:
-    backend, points, reference = pairing.backend, pairing.points, pairing.reference
-    shape = describe_shape(backend, points, pairing.labels)
-    layouts = compare_layouts(backend, points, reference, shape)
-    seen, found, overlap = _pair_in_rounds(pairing, shape, layouts, points)
-    if overlap is not Overlap.SHARED:
-        # A batch effect larger than the gaps between types misleads the first pairs, so start again from equal means.
-        again = _pair_in_rounds(pairing, shape, layouts, points + (reference.mean(axis=0) - points.mean(axis=0)))
-        if again[-1] is Overlap.SHARED:
-            seen, found, overlap = again
+def _calibrated(pairing: Pairing, query: Dense, batches: Runs) -> Merge:
+    backend, runs = pairing.backend, pairing.clusters.runs
+    shape = describe_shape(backend, pairing.points, pairing.sampled, pairing.labels, runs)
+    (_, seen, found), overlap = _match(pairing, shape)
 
-    shifts = _on_device(backend, found.batch_shift + found.departures)
-    if overlap is Overlap.NONE:
-        shifts, found = 0 * shifts, replace(found, trust=0 * found.trust, fallback=0 * found.fallback)
-    else:
-        moved = backend.apply(query, pairing.weights, shifts)
-        steps = settling_steps(backend, moved, pairing.clusters.labels, reference)
-        shifts = shifts + _on_device(backend, steps * found.evidence * found.trust[:, None])
-    return replace(_result(pairing, seen), shifts=shifts, calibration=found, overlap=overlap)
+    corrected = (overlap != Overlap.NONE)[:, None]
+    found = replace(found, trust=corrected * found.trust, fallback=corrected[..., None] * found.fallback)
+    shifts = _on_device(pairing, corrected[..., None] * (found.batch_shift + found.departures))
+    moved = backend.apply(query, pairing.weights, shifts)
+    steps = runs.padded(settling_steps(backend, moved, batches, pairing.clusters, pairing.reference))
+    shifts = shifts + _on_device(pairing, (found.evidence[:, None] * found.trust)[..., None] * steps)
+    return Merge(batches, pairing, seen, shifts, overlap, shape, found)
+
+
+def _match(pairing: Pairing, shape: Shape) -> tuple[_Outcome, Indices]:
+    """The final pairs with what they show, and each batch's `Overlap`."""
+    backend, layouts = pairing.backend, compare_layouts(pairing, shape)
+    first = _pair_in_rounds(pairing, shape, layouts, pairing.points, np.ones(len(shape.runs), bool), {})
+    overlap = judge_overlap(pairing, first.seen.pairs, shape, layouts, first.found)
+    if not (doubted := overlap != Overlap.SHARED).any():
+        return first, overlap
+
+    # A batch effect larger than the gaps between types misleads the first pairs, so start again from equal means.
+    means = backend.asarray(np.vecmat(shape.shares, shape.centers).astype(np.float32))
+    leveled = pairing.points + backend.take(pairing.reference.mean(axis=0) - means, pairing.sampled.batch)
+    again = _pair_in_rounds(pairing, shape, layouts, leveled, doubted, first.pairs)
+    better = doubted & (judge_overlap(pairing, again.seen.pairs, shape, layouts, again.found) == Overlap.SHARED)
+    if not better.any():
+        return first, overlap
+    pairs = {batch: (again if is_better else first).pairs[batch] for batch, is_better in enumerate(better)}
+    return _outcome(pairing, shape, layouts, pairs), np.where(better, Overlap.SHARED, overlap)
 
 
 def _pair_in_rounds(
-    pairing: Pairing, shape: Shape, layouts: Layouts, moved: Dense
-) -> tuple[Observation, Calibration, Overlap]:
-    """First pairs lie on the facing sides of the two clouds, so each round pairs again from the corrected places."""
-    backend, labels, n_reference = pairing.backend, pairing.labels, len(pairing.reference)
+    pairing: Pairing, shape: Shape, layouts: Layouts, moved: Dense, unsettled: NDArray[np.bool_], pairs: PairsByBatch
+) -> _Outcome:
+    """First pairs lie on the facing sides of the two clouds, so each round pairs again from the corrected places.
+
+    Batches that are settled keep their `pairs`.
+    """
+    backend = pairing.backend
     weights, before = backend.take(pairing.weights, pairing.sample), np.zeros_like(shape.centers)
     for done in range(1, pairing.settings.rounds + 1):
-        seen = pairing.observe(moved, done)
-        found = calibrate(backend.to_host(seen.medians), shape, seen.pairs, labels, n_reference, layouts.same_types)
+        pairs = pairs | pairing.pair(moved, np.flatnonzero(unsettled).tolist(), done)
+        outcome = _outcome(pairing, shape, layouts, pairs)
         # Until the batch as a whole is in place, a cluster's pairs say little about the cluster.
-        shifts = found.batch_shift + found.departures * (done > 1)
-        if done > 1 and shape.sizes @ squared_lengths(shifts - before) < CONVERGED * found.noise:
+        shifts = outcome.found.batch_shift + outcome.found.departures * (done > 1)
+        change = np.vecdot(shape.sizes, squared_lengths(shifts - before))
+        unsettled = unsettled & ((done == 1) | (change >= CONVERGED * outcome.found.noise))
+        if not unsettled.any():
             break
-        moved, before = backend.apply(pairing.points, weights, _on_device(backend, shifts)), shifts
-    return seen, found, judge_overlap(backend, pairing.cells, seen.pairs, labels, shape, layouts, found)
+        moved, before = backend.apply(pairing.points, weights, _on_device(pairing, shifts)), shifts
+    return outcome
 
 
-def _on_device(backend: Backend, vectors: Floats) -> Dense:
-    return backend.asarray(vectors.astype(np.float32))
+def _outcome(pairing: Pairing, shape: Shape, layouts: Layouts, pairs: PairsByBatch) -> _Outcome:
+    seen = pairing.observe(pairs)
+    medians, n_reference = pairing.backend.to_host(seen.medians), len(pairing.reference)
+    return _Outcome(pairs, seen, calibrate(medians, shape, seen.pairs, pairing.labels, n_reference, layouts.same_types))
 
 
-def _result(pairing: Pairing, seen: Observation) -> Merge:
-    return Merge(pairing.sample, pairing.clusters, pairing.weights, *seen)
+def _on_device(pairing: Pairing, vectors: Floats) -> Dense:
+    """From batches x clusters x dimensions, with padding, to clusters x dimensions."""
+    return pairing.backend.asarray(vectors[pairing.clusters.runs.present].astype(np.float32))

@@ -35,5 +35,5 @@ def _pair_counts(space: Space, reference: Indices, batches: list[Indices], setti
 
 
 def _unit_structure(space: Space, rows: Indices) -> Floats:
-    found = structure(space.backend, space.embed([rows[:MOST_CELLS]])[0]).pattern.ravel()
+    found = structure(space.backend, space.embed([rows[:MOST_CELLS]])[0]).pattern[0]
     return (found / (np.linalg.norm(found) + TINY)).astype(np.float32)

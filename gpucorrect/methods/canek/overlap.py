@@ -4,14 +4,15 @@ With none shared, all pairs are wrong in the same way, and their common differen
 cells of one type vary along the same directions in every batch, and cells of different types do not.
 """
 
-from enum import Enum
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
 from gpucorrect.backends.protocol import Backend, Dense, Indices
 from gpucorrect.methods.canek.calibration import Calibration
-from gpucorrect.methods.canek.shape import TINY, Floats, Shape, ramp
+from gpucorrect.methods.canek.pairing import Pairing
+from gpucorrect.methods.canek.shape import TINY, Floats, Shape, normalized, ramp, squared_lengths, weighted_mean
 
 # Shifts are in radii of the wider of the two batches. Pairs of numbers are the ends of a ramp.
 HARMLESS_SHIFT, SUSPECT_SHIFT, GAP_BETWEEN_TYPES = 0.25, 0.6, 1.0
@@ -26,92 +27,108 @@ FEWEST_CELLS_TO_JUDGE = 20
 STRUCTURE_ABOVE_NOISE = 2.5
 
 
-class Overlap(Enum):
-    SHARED = "shared"
-    UNCLEAR = "unclear"
+class Overlap(IntEnum):
+    SHARED = 0
+    UNCLEAR = 1
     """Corrected, though different cell types would look the same."""
-    NONE = "none"
+    NONE = 2
     """Left where it is."""
 
 
 class Structure(NamedTuple):
+    """Each field has a row for each of several clouds of cells."""
+
     pattern: Floats
-    """A covariance less its round part, which any two clouds share."""
-    variance: float
-    noise: float
+    """A covariance less its round part, which any two clouds share, as a vector."""
+    variance: Floats
+    noise: Floats
     """The squared size that the pattern would have by chance."""
 
-    def size(self) -> float:
+    def size(self) -> Floats:
         """Allowing for the noise, so that small batches do not seem unlike everything."""
-        square = float(np.vdot(self.pattern, self.pattern))
-        return (max(square - self.noise / 2, 0.7 * square) + TINY) ** 0.5
+        square = squared_lengths(self.pattern)
+        return np.sqrt(np.maximum(square - self.noise / 2, 0.7 * square) + TINY)
 
 
 def structure(backend: Backend, points: Dense, weights: Floats | None = None) -> Structure:
-    weights = np.full(len(points), 1 / len(points)) if weights is None else weights / weights.sum()
+    """A cloud for each row of `weights`. `points` are cells x dimensions, for all clouds or for each."""
+    weights = normalized(np.ones((1, len(points))) if weights is None else weights)
     shares = backend.asarray(weights.astype(np.float32))
-    centered = points - shares @ points
-    covariance = backend.to_host((centered * shares[:, None]).T @ centered).astype(np.float64)
-    variance, n_dims = float(np.trace(covariance)), len(covariance)
-    return Structure(covariance - variance / n_dims * np.eye(n_dims), variance, variance**2 * float(weights @ weights))
+    scaled = points - weighted_mean(shares, points)
+    scaled *= backend.xp.sqrt(shares)[:, :, None]
+    covariance = backend.to_host(scaled.swapaxes(1, 2) @ scaled).astype(np.float64)
+    variance, n_dims = np.linalg.trace(covariance), points.shape[-1]
+    pattern = covariance.reshape(len(weights), -1)
+    pattern[:, :: n_dims + 1] -= variance[:, None] / n_dims
+    return Structure(pattern, variance, variance**2 * squared_lengths(weights))
 
 
 class Layouts(NamedTuple):
-    """How two batches are laid out, each around its own mean. No pair is needed for it."""
+    """How each query batch and the reference are laid out, each around its own mean. No pair is needed for it."""
 
     query: Structure
     reference: Structure
-    resemblance: float
+    resemblance: Floats
     """Near 0 if the query's populations differ along directions in which the reference does not vary."""
-    same_types: float
+    same_types: Floats
     """From 0 to 1: whether several populations resemble the reference, which only shared cell types explain."""
 
 
-def compare_layouts(backend: Backend, query: Dense, reference: Dense, shape: Shape) -> Layouts:
-    ours, theirs = structure(backend, query), structure(backend, reference)
-    shares = shape.sizes / len(query)
-    kin = shape.linked * shares
-    offsets = kin @ shape.centers / kin.sum(axis=1, keepdims=True) - shares @ shape.centers
+def compare_layouts(pairing: Pairing, shape: Shape) -> Layouts:
+    backend, sampled, shares = pairing.backend, pairing.sampled, shape.shares
+    ours = structure(backend, sampled.stacked(backend, pairing.points), sampled.present)
+    theirs = structure(backend, pairing.reference)
+    offsets = normalized(shape.linked * shares[:, None] + TINY) @ shape.centers - weighted_mean(shares, shape.centers)
     several = ramp(shape.populations(shares), *SEVERAL_POPULATIONS)
-    # A lone population has only its inner variation to compare.
-    between = (offsets.T * shares) @ offsets + (1 - several) * ours.pattern
-    resemblance = float(np.vdot(between, theirs.pattern) / (np.linalg.norm(between) * theirs.size() + TINY))
-    return Layouts(ours, theirs, resemblance, float(several * ramp(resemblance, *RESEMBLANCE)))
+    between = ((offsets.mT * shares[:, None]) @ offsets).reshape(len(shares), -1)
+    between += (1 - several)[:, None] * ours.pattern  # a lone population has only its inner variation to compare
+    resemblance = np.vecdot(between, theirs.pattern) / (np.sqrt(squared_lengths(between)) * theirs.size() + TINY)
+    return Layouts(ours, theirs, resemblance, several * ramp(resemblance, *RESEMBLANCE))
 
 
-def judge_overlap(
-    backend: Backend, cells: Dense, pairs: Indices, labels: Indices, shape: Shape, layouts: Layouts, found: Calibration
-) -> Overlap:
-    """`cells` are the query's, whose clusters are `labels`, and then the reference's."""
+def judge_overlap(pairing: Pairing, pairs: Indices, shape: Shape, layouts: Layouts, found: Calibration) -> Indices:
+    """Each batch's `Overlap`."""
     wholes = layouts.query, layouts.reference
-    shift = float(np.linalg.norm(found.batch_shift)) / max(whole.variance + TINY for whole in wholes) ** 0.5
-    trusted = found.trust * shape.sizes / len(labels)
-    agreeing = ramp(trusted.sum() * shape.populations(trusted), *AGREEING_POPULATIONS)
-    if shift < HARMLESS_SHIFT:
-        return Overlap.SHARED
-    likeness = _likeness(backend, cells[: len(labels)], cells[len(labels) :], pairs, found.trust[labels])
-    needed = min(LIKENESS_NEEDED + MORE_PER_RADIUS * shift, MOST_NEEDED)
-    needed -= LESS_IF_POPULATIONS_AGREE * agreeing
+    widest = np.maximum(layouts.query.variance, layouts.reference.variance) + TINY
+    shift = np.sqrt(squared_lengths(found.batch_shift[:, 0]) / widest)
+    trusted = found.trust * shape.shares
+    agreeing = ramp(trusted.sum(axis=1) * shape.populations(trusted), *AGREEING_POPULATIONS)
+    in_doubt = (shift >= HARMLESS_SHIFT) & (layouts.same_types * agreeing <= 0.9)
+    likeness = np.ones(len(shift))
+    if in_doubt.any():
+        likeness[in_doubt] = _likeness(pairing, pairs, found.trust[shape.runs.present], np.flatnonzero(in_doubt))
+
+    needed = np.minimum(LIKENESS_NEEDED + MORE_PER_RADIUS * shift, MOST_NEEDED) - LESS_IF_POPULATIONS_AGREE * agreeing
     # Different types can vary alike, as cycling cells do. A shift as long as the gap between types needs more.
-    lone_match = layouts.resemblance < RESEMBLANCE[0] and shift > SUSPECT_SHIFT and agreeing < 0.5
-    clear = likeness >= max(needed + CLEAR_MARGIN, CLEAR_LIKENESS) and not lone_match
-    if clear or likeness > CERTAIN_LIKENESS or layouts.same_types * agreeing > 0.9:
-        return Overlap.SHARED
-    one_shared_type = likeness >= LONE_LIKENESS and layouts.resemblance > 0
-    too_far = lone_match and shift > GAP_BETWEEN_TYPES and not one_shared_type
-    suspect = too_far or (shift > SUSPECT_SHIFT and likeness < needed)
+    lone_match = (layouts.resemblance < RESEMBLANCE[0]) & (shift > SUSPECT_SHIFT) & (agreeing < 0.5)
+    clear = (likeness >= np.maximum(needed + CLEAR_MARGIN, CLEAR_LIKENESS)) & ~lone_match
+    one_shared_type = (likeness >= LONE_LIKENESS) & (layouts.resemblance > 0)
+    too_far = lone_match & (shift > GAP_BETWEEN_TYPES) & ~one_shared_type
+    suspect = too_far | ((shift > SUSPECT_SHIFT) & (likeness < needed))
     # Batches too small or too featureless to compare are taken at their word.
-    structured = any(np.vdot(whole.pattern, whole.pattern) > STRUCTURE_ABOVE_NOISE * whole.noise for whole in wholes)
-    judged = structured and min(len(labels), len(cells) - len(labels)) >= FEWEST_CELLS_TO_JUDGE
-    return Overlap.NONE if suspect and judged and layouts.same_types < 0.5 else Overlap.UNCLEAR
-
-
-def _likeness(backend: Backend, query: Dense, reference: Dense, pairs: Indices, trust: Floats) -> float:
-    """The correlation between the covariances of the trusted pairs' two ends."""
-    queries = pairs[:, 0]
-    weights = (trust[queries] + 0.01) / np.bincount(queries)[queries]
-    left, right = (
-        structure(backend, points, np.bincount(rows, weights, len(points)))
-        for points, rows in zip((query, reference), pairs.T, strict=True)
+    ours, theirs = (squared_lengths(whole.pattern) > STRUCTURE_ABOVE_NOISE * whole.noise for whole in wholes)
+    judged = (ours | theirs) & (np.minimum(pairing.sampled.sizes, len(pairing.reference)) >= FEWEST_CELLS_TO_JUDGE)
+    return np.select(
+        [clear | (likeness > CERTAIN_LIKENESS), suspect & judged & (layouts.same_types < 0.5)],
+        [Overlap.SHARED, Overlap.NONE],
+        Overlap.UNCLEAR,
     )
-    return float(np.vdot(left.pattern, right.pattern) / (left.size() * right.size()))
+
+
+def _likeness(pairing: Pairing, pairs: Indices, trust: Floats, batches: Indices) -> Floats:
+    """For each of `batches`, the correlation between the covariances of its trusted pairs' two ends."""
+    backend, sampled, n_reference = pairing.backend, pairing.sampled, len(pairing.reference)
+    queries, references = pairs.T
+    weights = (trust[pairing.labels[queries]] + 0.01) / np.bincount(queries)[queries]
+    of_queries = sampled.padded(np.bincount(queries, weights, len(pairing.sample)))
+    of_references = np.bincount(sampled.batch[queries] * n_reference + references, weights, len(sampled) * n_reference)
+    left = _weighted_structure(backend, pairing.points, sampled.rows[batches], of_queries[batches])
+    # Small batches pair with little of the reference, so its paired cells come first and the rest are cut off.
+    of_references = of_references.reshape(len(sampled), -1)[batches]
+    paired = np.argsort(of_references == 0, kind="stable")[:, : np.count_nonzero(of_references, axis=1).max()]
+    right = _weighted_structure(backend, pairing.reference, paired, np.take_along_axis(of_references, paired, 1))
+    return np.vecdot(left.pattern, right.pattern) / (left.size() * right.size())
+
+
+def _weighted_structure(backend: Backend, points: Dense, rows: Indices, weights: Floats) -> Structure:
+    return structure(backend, backend.take(points, rows.ravel()).reshape(*rows.shape, -1), weights)

@@ -1,4 +1,4 @@
-"""A clustered query beside its reference, and what one round of pairs observes."""
+"""Clustered query batches beside their reference, and what their pairs observe."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,16 +10,16 @@ from gpucorrect.backends.protocol import Backend, Dense, Indices, Sparse
 from gpucorrect.methods.canek.clusters import Clusters, find_clusters, leading, memberships
 from gpucorrect.methods.canek.pairs import find_pairs, without_outliers
 from gpucorrect.methods.canek.pools import Pools, deal_pools, pooled_medians
+from gpucorrect.methods.canek.runs import Runs
 from gpucorrect.methods.canek.settings import Settings
 from gpucorrect.methods.canek.sketch import sample_size, sketch
 
-MOST_CLUSTERED = 20_000
-"""A shared-neighbour graph has about 200 edges a cell."""
+PairsByBatch = dict[int, Indices]
 
 
 class Observation(NamedTuple):
     pairs: Indices
-    """Places in the query's sample, and reference rows."""
+    """Places in the sample, and reference rows."""
     pools: Pools
     """Columns are the sample's cells, then the reference's."""
     medians: Dense
@@ -32,6 +32,8 @@ class Pairing:
     settings: Settings
     sample: Indices
     """The query cells that are offered for pairing, cluster by cluster."""
+    sampled: Runs
+    """Each batch's part of the sample."""
     clusters: Clusters
     weights: Sparse
     """All query cells x clusters."""
@@ -50,25 +52,33 @@ class Pairing:
     def labels(self) -> Indices:
         return self.clusters.labels[self.sample]
 
-    def observe(self, moved: Dense, round_number: int = 1) -> Observation:
-        """Pair the sample from the places `moved`. The differences are those of the uncorrected cells."""
-        pairs = find_pairs(self.backend, moved, self.reference, self.settings, round_number)
-        if self.settings.filter_pairs:
-            pairs = without_outliers(self.backend, moved, self.reference, pairs, self.labels)
-        return self.pool(pairs)
+    def pair(self, moved: Dense, batches: list[int], round_number: int = 1) -> PairsByBatch:
+        """Pair the samples of `batches` from the places `moved`."""
 
-    def pool(self, pairs: Indices) -> Observation:
+        def pair_batch(batch: int) -> Indices:
+            span = self.sampled.spans[batch]
+            pairs = find_pairs(self.backend, moved[span], self.reference, self.settings, round_number)
+            pairs[:, 0] += span.start
+            if self.settings.filter_pairs:
+                return without_outliers(self.backend, moved, self.reference, pairs, self.labels)
+            return pairs
+
+        return dict(zip(batches, self.backend.map(pair_batch, batches), strict=True))
+
+    def observe(self, by_batch: PairsByBatch) -> Observation:
+        """The differences are those of the uncorrected cells."""
+        pairs = np.concatenate([by_batch[batch] for batch in range(len(self.sampled))])
         pools = deal_pools(pairs, self.labels, len(self.clusters.centers), len(self.reference), self.settings.pools)
         return Observation(pairs, pools, pooled_medians(self.backend, pools, self.cells))
 
 
-def prepare(backend: Backend, query: Dense, reference: Dense, settings: Settings) -> Pairing:
-    """The rows of `query` are in random order."""
-    sample = sketch(backend, query, sample_size(len(query))) if settings.sketch else np.arange(len(query))
-    lead = leading(backend, query, settings.cluster_dims)
-    clusters = find_clusters(backend, lead, sample[:MOST_CLUSTERED], settings)
+def prepare(backend: Backend, query: Dense, batches: Runs, reference: Dense, settings: Settings) -> Pairing:
+    def sample_of(span: slice) -> Indices:
+        points = query[span]
+        return sketch(backend, points, sample_size(len(points))) if settings.sketch else np.arange(len(points))
+
+    samples, lead = backend.map(sample_of, batches.spans), leading(backend, query, settings.cluster_dims)
+    clusters, sample = find_clusters(backend, lead, batches, samples, settings), batches.joined(samples)
     sample = sample[np.argsort(clusters.labels[sample], kind="stable")]
-    weights = memberships(backend, lead, clusters, settings)
-    return Pairing(
-        backend, settings, sample, clusters, weights, backend.stack([backend.take(query, sample), reference])
-    )
+    weights, cells = memberships(backend, lead, clusters, settings), [backend.take(query, sample), reference]
+    return Pairing(backend, settings, sample, Runs.of(samples), clusters, weights, backend.stack(cells))

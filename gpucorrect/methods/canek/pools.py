@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import NDArray
 
 from gpucorrect.backends.host import csr
 from gpucorrect.backends.protocol import Backend, Block, Dense, Indices
@@ -16,13 +17,22 @@ class Pools:
     offsets: Indices
     """Where each cluster's pools start."""
 
-    def of_cells(self, rows: Indices, n_cells: int) -> "Pools":
-        """The same pools, with column j moved to `rows[j]`."""
-        by_cell = self.matrix.tocsc()  # sorts by counting, where sum_duplicates alone would compare
+    def only(self, clusters: NDArray[np.bool_]) -> "Pools":
+        if clusters.all():
+            return self
+        sizes = np.diff(self.offsets)
+        return Pools(self.matrix[np.repeat(clusters, sizes)], np.append(0, sizes[clusters].cumsum()))
+
+    def compacted(self, cells: Indices) -> tuple["Pools", Indices]:
+        """The same pools over only the `cells` that they use, in ascending order, and those cells."""
+        matrix, used = self.matrix, np.flatnonzero(np.bincount(self.matrix.indices))
+        used = used[np.argsort(cells[used])]
+        column = np.empty(len(cells), np.int32)
+        column[used] = np.arange(len(used))
+        # Transposing sorts by counting, where sum_duplicates alone would compare.
+        by_cell = csr(matrix.data, column[matrix.indices], matrix.indptr, (matrix.shape[0], len(used))).tocsc()
         by_cell.sum_duplicates()
-        order = np.argsort(rows)
-        local = by_cell[:, order].tocsr()
-        return Pools(csr(local.data, rows[order][local.indices], local.indptr, (local.shape[0], n_cells)), self.offsets)
+        return Pools(by_cell.tocsr(), self.offsets), cells[used]
 
 
 def deal_pools(pairs: Indices, labels: Indices, n_clusters: int, n_reference: int, n_pools: int | None) -> Pools:

@@ -9,9 +9,8 @@ import scipy.sparse as sp
 from gpucorrect.backends.protocol import Backend, Components, Dense, Indices, Sparse
 from gpucorrect.matrix import Matrix
 from gpucorrect.methods.canek.axes import AXES_SAMPLE, structure_axes
-from gpucorrect.methods.canek.clusters import averaging_matrix
 from gpucorrect.methods.canek.diagnostics import diagnose
-from gpucorrect.methods.canek.genes import fill_vectors, over_all_genes
+from gpucorrect.methods.canek.genes import Basis, fill_vectors
 from gpucorrect.methods.canek.integration import integrate
 from gpucorrect.methods.canek.ledger import Ledger
 from gpucorrect.methods.canek.settings import Settings
@@ -30,6 +29,19 @@ class Correction:
     components: Components | None = None
     """What takes corrected expression to the embedding, if it was made from expression."""
 
+    @classmethod
+    def of(
+        cls,
+        design: Design,
+        ledger: Ledger,
+        weights: sp.csr_matrix,
+        embedding: Dense,
+        shifts: Dense,
+        vectors: Dense | None,
+    ) -> "Correction":
+        diagnostics = diagnose(design, ledger, weights, embedding, shifts)
+        return cls(embedding, ledger.backend.asarray(weights), vectors, diagnostics)
+
 
 def correct_matrix(matrix: Matrix, genes: Indices | None, design: Design, settings: Settings) -> Correction:
     """`genes` drive the PCA. The embedding is the corrected expression of those genes, in its leading components."""
@@ -40,7 +52,7 @@ def correct_matrix(matrix: Matrix, genes: Indices | None, design: Design, settin
         rows = design.sample(design.n_cells)
         scores, shifts, components = refitted.scores(rows, settings.n_pcs)
         embedding = backend.take(scores, np.argsort(rows))
-        found = finish(backend, design, ledger, ledger.weights(), embedding, shifts, refitted.vectors)
+        found = Correction.of(design, ledger, ledger.weights(), embedding, shifts, refitted.vectors)
         return replace(found, components=components)
 
     variable = matrix.with_genes(genes)
@@ -48,11 +60,10 @@ def correct_matrix(matrix: Matrix, genes: Indices | None, design: Design, settin
     space = FixedSpace(backend, pca_scores(variable, components))
     ledger = integrate(space, design, settings)
     weights = ledger.weights()
-    loadings = over_all_genes(backend, components.loadings, genes, matrix.shape[1])
-    vectors = _gene_vectors(matrix, ledger, weights, loadings)
+    vectors = _gene_vectors(matrix, ledger, weights, Basis(genes, components.loadings))
     rotation = structure_axes(backend, backend.take(space.points, design.sample(AXES_SAMPLE)))
-    embedding, shifts = backend.project(space.points, rotation), stacked_shifts(backend, ledger) @ rotation
-    found = finish(backend, design, ledger, weights, embedding, shifts, vectors)
+    embedding, shifts = backend.project(space.points, rotation), ledger.shifts() @ rotation
+    found = Correction.of(design, ledger, weights, embedding, shifts, vectors)
     return replace(found, components=components._replace(loadings=components.loadings @ rotation))
 
 
@@ -63,34 +74,10 @@ def correct_embedding(
     ledger = integrate(FixedSpace(backend, points), design, settings)
     weights = ledger.weights()
     vectors = None if matrix is None else _gene_vectors(matrix, ledger, weights, None)
-    return finish(backend, design, ledger, weights, points, stacked_shifts(backend, ledger), vectors)
+    return Correction.of(design, ledger, weights, points, ledger.shifts(), vectors)
 
 
-def stacked_shifts(backend: Backend, ledger: Ledger) -> Dense:
-    return backend.stack([entry.shifts for entry in ledger.entries])
-
-
-def _gene_vectors(matrix: Matrix, ledger: Ledger, weights: sp.csr_matrix, loadings: Dense | None) -> Dense:
+def _gene_vectors(matrix: Matrix, ledger: Ledger, weights: sp.csr_matrix, basis: Basis | None) -> Dense:
     vectors = matrix.backend.xp.zeros((ledger.n_clusters, matrix.shape[1]), np.float32)
-    fill_vectors(matrix, ledger.steps, weights, vectors, loadings)
+    fill_vectors(matrix, ledger.steps, weights, vectors, basis)
     return vectors
-
-
-def finish(
-    backend: Backend,
-    design: Design,
-    ledger: Ledger,
-    host_weights: sp.csr_matrix,
-    embedding: Dense,
-    shifts: Dense,
-    vectors: Dense | None,
-) -> Correction:
-    labels, first = np.full(design.n_cells, ledger.n_clusters), 0
-    for entry in ledger.entries:
-        labels[entry.rows] = first + entry.labels
-        first += len(entry.pairs)
-    averaging, host_shifts = averaging_matrix(labels, ledger.n_clusters + 1)[:-1], backend.to_host(shifts)
-    centers = backend.to_host(backend.grouped_sums(backend.asarray(averaging), embedding))
-    centers = centers - (averaging @ host_weights) @ host_shifts
-    diagnostics = diagnose(design, ledger.entries, centers, host_shifts)
-    return Correction(embedding, backend.asarray(host_weights), vectors, diagnostics)

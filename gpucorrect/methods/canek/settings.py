@@ -41,6 +41,8 @@ class Settings:
     """If not, by the likeness of covariances."""
     rerank_growth: float = 1.05
     """Waiting batches are ranked again once the reference has grown by this factor."""
+    wave_growth: float = 0.0
+    """How many batches may be merged at once, for each that is merged already."""
 
     def for_batches(self, n_batches: int) -> "Settings":
         """Every cluster stores a vector over all genes, so with many batches they get coarser."""
@@ -64,6 +66,7 @@ FLAVORS = {
         calibrate=True,
         order_by_pairs=False,
         rerank_growth=1.1,
+        wave_growth=0.5,
     ),
     "paper": Settings(),
 }

@@ -5,8 +5,10 @@ Pairs hardly see a shift along a direction in which a cluster is itself wide, an
 
 import numpy as np
 
+from gpucorrect.backends.host import csr
 from gpucorrect.backends.protocol import Backend, Dense, Indices
-from gpucorrect.methods.canek.clusters import group_means
+from gpucorrect.methods.canek.clusters import Clusters, averaging_matrix
+from gpucorrect.methods.canek.runs import Runs
 from gpucorrect.methods.canek.shape import TINY, Floats, ramp, squared_lengths
 
 REACH = 1.15
@@ -16,21 +18,23 @@ LONGEST_STEP = 0.22, 0.33
 PRIOR_CELLS = 6
 
 
-def settling_steps(backend: Backend, moved: Dense, labels: Indices, reference: Dense) -> Floats:
-    """Clusters x dimensions, for all of a batch's cells as corrected so far."""
-    n_clusters = int(labels.max()) + 1
-    centers = group_means(backend, moved, labels, n_clusters)
-    nearest, distances = _nearest_center(backend, moved, centers)
+def settling_steps(backend: Backend, moved: Dense, batches: Runs, clusters: Clusters, reference: Dense) -> Floats:
+    """Clusters x dimensions, for all of the batches' cells as corrected so far."""
+    n_clusters = len(clusters.centers)
+    centers = backend.grouped_sums(backend.asarray(averaging_matrix(clusters.labels, n_clusters)), moved)
+    nearest, distances = _nearest_centers(backend, [moved[span] for span in batches.spans], centers, clusters.runs)
     counts = np.maximum(np.bincount(nearest, minlength=n_clusters), 1)
     radii = np.sqrt(np.bincount(nearest, distances**2, n_clusters) / counts + TINY)
 
     def around(points: Dense, nearest: Indices, distances: Floats) -> tuple[Floats, Indices]:
-        regions = np.where(distances < REACH * radii[nearest], nearest, n_clusters)
-        means = backend.to_host(group_means(backend, points, regions, n_clusters + 1))
-        return means[:-1], np.bincount(regions, minlength=n_clusters + 1)[:-1]
+        inside = np.flatnonzero(distances < REACH * radii[nearest])
+        regions = averaging_matrix(nearest[inside], n_clusters)
+        rows = (inside % len(points)).astype(np.int32)[regions.indices]  # each batch goes through the whole reference
+        averaging = csr(regions.data, rows, regions.indptr, (n_clusters, len(points)))
+        return backend.to_host(backend.grouped_sums(backend.asarray(averaging), points)), np.diff(regions.indptr)
 
     here, n_here = around(moved, nearest, distances)
-    there, n_there = around(reference, *_nearest_center(backend, reference, centers))
+    there, n_there = around(reference, *_nearest_centers(backend, [reference] * len(batches), centers, clusters.runs))
     steps = there - here
     noise = 1 / np.maximum(n_here, 1) + 1 / np.maximum(n_there, 1)
     lengths = np.sqrt(np.maximum(squared_lengths(steps) / radii**2 - noise, 0))
@@ -38,6 +42,8 @@ def settling_steps(backend: Backend, moved: Dense, labels: Indices, reference: D
     return share[:, None] * steps
 
 
-def _nearest_center(backend: Backend, points: Dense, centers: Dense) -> tuple[Indices, Floats]:
-    rows, distances = backend.neighbors(points, centers, 1)
-    return backend.to_host(rows)[:, 0], backend.to_host(distances)[:, 0]
+def _nearest_centers(backend: Backend, points: list[Dense], centers: Dense, runs: Runs) -> tuple[Indices, Floats]:
+    """For each batch's points, among that batch's centres."""
+    found = backend.map(lambda i: backend.neighbors(points[i], centers[runs.spans[i]], 1), range(len(runs)))
+    rows, distances = (backend.to_host(backend.xp.concatenate(part))[:, 0] for part in zip(*found, strict=True))
+    return rows + np.repeat(runs.offsets[:-1], Runs.of(points).sizes), distances

@@ -1,4 +1,4 @@
-"""How a query batch's sampled cells lie around their cluster centres."""
+"""How each query batch's sampled cells lie around their cluster centres."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from gpucorrect.backends.protocol import Backend, Dense, Indices
 from gpucorrect.methods.canek.clusters import averaging_matrix
+from gpucorrect.methods.canek.runs import Runs
 
 Floats = NDArray[Any]
 
@@ -21,31 +22,46 @@ apart, and halves of an even band 3.5."""
 
 @dataclass(frozen=True)
 class Shape:
-    """On the host, with a row for each cluster."""
+    """On the host, as batches x clusters. Clusters that only pad have no cells, and lie apart from all others."""
 
+    runs: Runs
     sizes: Indices
     centers: Floats
     variances: Floats
     """In each dimension."""
     distances: Floats
-    """Clusters x clusters."""
+    """To each other cluster."""
     apart: Floats
-    """Clusters x clusters: 0 for parts of one population, rising to 1 where a gap lies between them."""
+    """From each other cluster: 0 for parts of one population, rising to 1 where a gap lies between them."""
     linked: Floats
-    """Clusters x clusters: 1 where a chain of clusters with no gap joins them, falling to 0."""
-    spread: float
-    """Root mean square distance of the centres from the batch's."""
-    radius: float
+    """To each other cluster: 1 where a chain of clusters with no gap joins them, falling to 0."""
+    spread: Floats
+    """Batches x 1: root mean square distance of the centres from the batch's."""
+    radius: Floats
     """The same, of the cells."""
 
-    def populations(self, weights: Floats) -> float:
-        """How many separate populations the weighted clusters amount to. A small one counts for part of one."""
-        votes = weights / np.sqrt(self.linked @ weights + TINY)
-        return float(votes.sum() ** 2 / (votes @ self.linked @ votes + TINY))
+    @property
+    def shares(self) -> Floats:
+        """Of the batch's cells."""
+        return normalized(self.sizes)
+
+    def populations(self, weights: Floats) -> Floats:
+        """How many separate populations each batch's weighted clusters amount to. A small one counts in part."""
+        votes = weights / np.sqrt(np.matvec(self.linked, weights) + TINY)
+        return votes.sum(axis=1) ** 2 / (np.vecdot(votes, np.matvec(self.linked, votes)) + TINY)
 
 
 def ramp(values: Floats | float, zero_at: float, one_at: float) -> Floats:
     return np.minimum(np.maximum((values - zero_at) / (one_at - zero_at), 0), 1)
+
+
+def normalized(weights: Floats) -> Floats:
+    return weights / weights.sum(axis=-1, keepdims=True)
+
+
+def weighted_mean(shares: Floats, vectors: Floats) -> Floats:
+    """Of each batch's vectors, as one row."""
+    return shares[..., None, :] @ vectors
 
 
 def squared_lengths(vectors: Floats) -> Floats:
@@ -53,39 +69,42 @@ def squared_lengths(vectors: Floats) -> Floats:
 
 
 def squared_distances(vectors: Floats) -> Floats:
-    products = vectors @ vectors.T
-    return np.maximum(products.diagonal()[:, None] + products.diagonal() - 2 * products, 0)
+    """Between the vectors of each batch."""
+    products = vectors @ vectors.mT
+    squares = np.linalg.diagonal(products)
+    return np.maximum(squares[..., None] + squares[..., None, :] - 2 * products, 0)
 
 
-def describe_shape(backend: Backend, points: Dense, labels: Indices) -> Shape:
-    sizes = np.bincount(labels)
-    averaging = backend.asarray(averaging_matrix(labels, len(sizes)))
+def describe_shape(backend: Backend, points: Dense, cells: Runs, labels: Indices, runs: Runs) -> Shape:
+    """`runs` holds each batch's clusters."""
+    averaging = backend.asarray(averaging_matrix(labels, runs.offsets[-1]))
     means = backend.grouped_sums(averaging, points)
     residuals = points - backend.take(means, labels)
-    along = residuals @ (means - means.mean(axis=0)).T
-    along = along - along[backend.xp.arange(len(labels)), backend.asarray(labels)][:, None]
+    directions = runs.stacked(backend, means)
+    directions = directions - directions.mean(axis=1, keepdims=True)
+    along = cells.unstacked(backend, cells.stacked(backend, residuals) @ directions.swapaxes(1, 2))
+    own = backend.asarray(labels - runs.offsets[cells.batch])
+    along = along - along[backend.xp.arange(len(labels)), own][:, None]
     centers, variances, widths = (
-        backend.to_host(array).astype(np.float64)
+        runs.padded(backend.to_host(array).astype(np.float64))
         for array in (means, *(backend.grouped_sums(averaging, x * x) for x in (residuals, along)))
     )
 
-    pooled = sizes @ variances / max(len(labels) - len(sizes), 1)
-    pooled += 1e-6 * pooled.mean() + TINY
-    variances = (sizes[:, None] * variances + PRIOR_CELLS * pooled) / (sizes[:, None] - 1 + PRIOR_CELLS)
-    offsets = centers - sizes @ centers / len(labels)
-    squares = squared_distances(offsets)
-    np.fill_diagonal(squares, 0)
-    separation = squares / np.sqrt((widths + widths.T) / 2 + TINY)
-    spread = float(sizes @ squared_lengths(offsets) / len(labels)) + TINY
-    distances = np.sqrt(squares + TINY)
-    apart = ramp(separation, *SEPARATED)
-    return Shape(
-        sizes, centers, variances, distances, apart, _linked(apart), spread**0.5, (spread + pooled.sum()) ** 0.5
-    )
+    sizes = runs.padded(np.bincount(labels))
+    pooled = weighted_mean(sizes / np.maximum(cells.sizes - runs.sizes, 1)[:, None], variances)
+    pooled += 1e-6 * pooled.mean(axis=2, keepdims=True) + TINY
+    variances = (sizes[..., None] * variances + PRIOR_CELLS * pooled) / (sizes[..., None] - 1 + PRIOR_CELLS)
+    offsets = centers - weighted_mean(normalized(sizes), centers)
+    squares, others = squared_distances(offsets), ~np.eye(sizes.shape[1], dtype=bool)
+    separation = squares / np.sqrt((widths + widths.mT) / 2 + TINY)
+    apart = np.where(runs.present[..., None] & runs.present[:, None], ramp(separation, *SEPARATED), others)
+    spread = np.vecdot(normalized(sizes), squared_lengths(offsets))[:, None] + TINY
+    distances, radius = np.sqrt(squares + TINY), np.sqrt(spread + pooled.sum(axis=2))
+    return Shape(runs, sizes, centers, variances, distances, apart, _linked(apart), np.sqrt(spread), radius)
 
 
 def _linked(apart: Floats) -> Floats:
     """One minus the widest gap on the best chain between each two clusters."""
-    for middle in range(len(apart)):
-        apart = np.minimum(apart, np.maximum(apart[:, middle, None], apart[middle]))
+    for middle in range(apart.shape[1]):
+        apart = np.minimum(apart, np.maximum(apart[:, :, middle, None], apart[:, None, middle]))
     return 1 - apart

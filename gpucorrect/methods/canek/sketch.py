@@ -4,6 +4,7 @@ import numpy as np
 
 from gpucorrect.backends.protocol import Backend, Dense, Indices
 
+REFERENCE_FACTOR = 1.5
 LANDMARKS = 64
 RARE_SHARE = 0.1
 RARE_CONTRAST = 1.2
@@ -13,6 +14,10 @@ RARE_CONTRAST = 1.2
 def sample_size(n_cells: int) -> int:
     """Pairing costs the product of two samples' sizes, so a square root keeps it linear in cells."""
     return max(int(14 * np.sqrt(n_cells)), 800)
+
+
+def reference_size(n_query_cells: int) -> int:
+    return int(REFERENCE_FACTOR * sample_size(n_query_cells))
 
 
 def sketch(backend: Backend, points: Dense, size: int) -> Indices:

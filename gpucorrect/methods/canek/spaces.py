@@ -10,8 +10,8 @@ from gpucorrect.matrix.memory import MemorySource
 from gpucorrect.methods.canek.clusters import leading
 from gpucorrect.methods.canek.genes import fill_vectors
 from gpucorrect.methods.canek.ledger import Ledger
-from gpucorrect.methods.canek.merge import Merge
 from gpucorrect.methods.canek.settings import Settings
+from gpucorrect.methods.pca import fit_block
 
 MOST_CELLS_IN_FIT = 20_000
 MOST_VALUES_IN_FIT = 1 << 26
@@ -24,8 +24,8 @@ class Space(Protocol):
     def embed(self, groups: list[Indices], n_dims: int | None = None) -> list[Dense]:
         """Coordinates of groups of cells, as corrected so far, that can be compared with each other."""
 
-    def move(self, rows: Indices, points: Dense, merge: Merge, ledger: Ledger) -> None:
-        """Take in a merge of `rows`, which `embed` had put at `points`. It is the last in `ledger`."""
+    def move(self, ledger: Ledger) -> None:
+        """Take in the last entry of `ledger`."""
 
 
 class FixedSpace:
@@ -40,8 +40,10 @@ class FixedSpace:
             for rows in groups
         ]
 
-    def move(self, rows: Indices, points: Dense, merge: Merge, ledger: Ledger) -> None:
-        self.points[self.backend.asarray(rows)] = self.backend.apply(points, merge.weights, merge.shifts)
+    def move(self, ledger: Ledger) -> None:
+        backend, entry = self.backend, ledger.entries[-1]
+        points = backend.take(self.points, entry.rows)
+        self.points[backend.asarray(entry.rows)] = backend.apply(points, backend.asarray(entry.weights), entry.shifts)
 
 
 class RefittedSpace:
@@ -52,7 +54,7 @@ class RefittedSpace:
             matrix = open_matrix(matrix.take(np.arange(matrix.shape[0])), matrix.backend)
         self.backend, self._matrix, self._genes, self._settings = matrix.backend, matrix, genes, settings
         self.vectors = self.backend.xp.empty((0, matrix.shape[1]), np.float32)
-        self._weights = Ledger(matrix.shape[0]).weights()
+        self._weights = Ledger(self.backend, matrix.shape[0]).weights()
 
     def embed(self, groups: list[Indices], n_dims: int | None = None) -> list[Dense]:
         rows = np.concatenate(groups)
@@ -69,7 +71,7 @@ class RefittedSpace:
         sample = matrix.take(rows[fitted])
         if weights.nnz:
             sample = backend.apply(sample, backend.asarray(weights[fitted]), vectors)
-        components = backend.pca(sample, max(min(n_dims, len(fitted) - 1, matrix.shape[1]), 1), self._settings.seed)
+        components = fit_block(backend, sample, n_dims, self._settings.seed)
         if 4 * len(rows) < matrix.shape[0]:
             scores = backend.project(matrix.take(rows), components.loadings)
         else:
@@ -78,7 +80,7 @@ class RefittedSpace:
         shifts = vectors @ components.loadings
         return backend.apply(scores, backend.asarray(weights), shifts) if weights.nnz else scores, shifts, components
 
-    def move(self, rows: Indices, points: Dense, merge: Merge, ledger: Ledger) -> None:
-        room = self.backend.xp.empty((len(merge.shifts), self.vectors.shape[1]), np.float32)
+    def move(self, ledger: Ledger) -> None:
+        room = self.backend.xp.empty((ledger.n_clusters - len(self.vectors), self.vectors.shape[1]), np.float32)
         self.vectors, self._weights = self.backend.stack([self.vectors, room]), ledger.weights()
         fill_vectors(self._matrix, [ledger.steps.pop()], self._weights, self.vectors)

@@ -64,7 +64,7 @@ def test_calls_bind_to_the_real_signatures(monkeypatch):
     points = backend.asarray(blobs(np.random.default_rng(0), 40, 2)[0])
     backend.pca(points, 2, 0)
     backend.louvain(backend.neighbors(points, None, 3)[0], 1.0, 0)
-    backend.spanning_tree(points[:5])
+    backend.spanning_trees(points[:5], np.array([0, 5]))
     assert bound_calls == set(CALLS)
 
 
