@@ -41,12 +41,23 @@ class MemorySource:
             array, self._canonical = as_block(backend, array, self._canonical), True
         self._array = array if is_sparse(array) or device_of(array) != "cpu" else np.asarray(array)
         self._by_column = getattr(array, "format", "csr") != "csr"
+        is_float_here = array.dtype == np.float32 and device_of(array) == backend.device
+        in_order = is_sparse(array) or self._array.flags.c_contiguous
+        self._is_block = is_float_here and in_order and self._canonical and not self._by_column
         # Slicing CSC by rows scans all of it, so it is sliced only a few times a pass.
         spans_per_band = -(-len(self.spans) // CSC_BANDS) if self._by_column else 1
         self._bands = even_spans(array.shape[0], spans_per_band * rows_per_span)
 
+    def spans_to_gather(self, n_rows: int) -> list[slice]:
+        """Where a span is only a view, it may be as long as a quarter of a chunk of those rows allows."""
+        if not self._is_block:
+            return self.spans
+        n_spans = -(-4 * block_bytes(self._array) * n_rows // (self.shape[0] * self._backend.chunk_bytes()))
+        return even_spans(self.shape[0], -(-self.shape[0] // max(n_spans, 1)))
+
     def run(self, jobs: Iterable[Job], merge: Merge | None = None) -> Iterator[Any]:
-        for band, its_jobs in groupby(jobs, lambda job: self._bands[band_of(self._bands, job.span)]):
+        bands = self._bands if self._by_column else [slice(0, self.shape[0])]
+        for band, its_jobs in groupby(jobs, lambda job: bands[band_of(bands, job.span)]):
             rows = self._loader(band)()
             for job in its_jobs:
                 yield job.task(self._backend, as_block(self._backend, rows_of(rows, band, job.span), self._canonical))

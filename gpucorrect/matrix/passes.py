@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from gpucorrect.backends import device_of, get_backend
 from gpucorrect.backends.protocol import Backend, Block, Dense, Indices, RowSummary
+from gpucorrect.matrix.memory import MemorySource
 from gpucorrect.matrix.source import Job, Source, Task, between, block_bytes, even_spans, stack
 from gpucorrect.progress import track
 from gpucorrect.resources import require_memory
@@ -123,7 +124,7 @@ class Matrix:
 
     def _gather(self, rows: Indices, description: str) -> Iterator[Block]:
         """The rows, which ascend, span by span."""
-        spans = self.source.spans
+        spans = self.source.spans_to_gather(len(rows)) if isinstance(self.source, MemorySource) else self.source.spans
         by_span = np.split(rows, np.searchsorted(rows, [span.stop for span in spans[:-1]]))
         jobs = [
             self.job(span, _keep, some - span.start) for span, some in zip(spans, by_span, strict=True) if len(some)
@@ -137,7 +138,7 @@ class Matrix:
         for block in blocks:
             waiting.append(block)
             size += block_bytes(block)
-            if 4 * size >= self.backend.chunk_bytes():
+            if size >= self.backend.chunk_bytes() // (8 if isinstance(self.source, MemorySource) else 2):
                 yield stack(self.backend, waiting)
                 waiting, size = [], 0
         if waiting:

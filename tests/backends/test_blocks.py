@@ -94,4 +94,7 @@ def test_column_moments(backend, matrix, form, seed, n_groups, capped):
     moments = backend.column_moments(block, groups, n_groups, backend.asarray(ceiling) if capped else None)
     values = (np.minimum(matrix, ceiling[groups]) if capped else matrix).astype(np.float64)
     member = np.arange(n_groups)[:, None] == groups
-    assert_allclose(backend.to_host(moments), np.stack([member @ values, member @ values**2]), atol=1e-9, strict=True)
+    expected = np.stack([member @ values, member @ values**2])
+    assert_allclose(backend.to_host(moments), expected, atol=1e-9, strict=True)
+    backend.column_moments(block, groups, n_groups, backend.asarray(ceiling) if capped else None, out=moments)
+    assert_allclose(backend.to_host(moments), 2 * expected, atol=1e-9)

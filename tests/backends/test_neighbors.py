@@ -64,6 +64,15 @@ def test_mutual_pairs(provider, seed, n_queries, n_references, data):
     assert sorted(pairs.tolist()) == np.argwhere((forward < k_references) & (backward < k_queries)).tolist()
 
 
+@pytest.mark.parametrize("n_queries", [20, 300])
+def test_mutual_pairs_of_equal_cells_keep_to_k(provider, n_queries):
+    references = np.random.default_rng(0).integers(-9, 9, (10, 5)).astype(np.float32)
+    pairs = provider.mutual_pairs(
+        provider.asarray(np.zeros((n_queries, 5), np.float32)), provider.asarray(references), 10, 3
+    )
+    assert sorted(pairs.tolist()) == [[query, reference] for query in range(3) for reference in range(10)]
+
+
 @pytest.mark.parametrize("shared", [False, True])
 def test_louvain_finds_separate_groups_and_follows_its_resolution(provider, shared):
     points, truth = blobs(np.random.default_rng(0), 200, 4)

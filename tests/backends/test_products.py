@@ -29,6 +29,16 @@ def test_grouped_sums(backend, matrix, form, groups_form, seed, n_groups):
     assert_close(backend, sums, 2 * expected)
 
 
+def test_grouped_sums_of_much_used_rows_do_not_depend_on_the_form(backend):
+    rng = np.random.default_rng(0)
+    matrix, groups = rng.poisson(1, (30, 130)).astype(np.float32), in_form(rng.random((40, 30), np.float32), "int32")
+    sums = [backend.xp.ones((40, 130), np.float32) for _ in range(2)]
+    for block, out in zip((matrix, in_form(matrix, "int32")), sums, strict=True):
+        backend.grouped_sums(backend.asarray(groups), backend.asarray(block), out=out)
+    assert_close(backend, sums[0], 1 + groups @ matrix.astype(np.float64))
+    assert_array_equal(*map(backend.to_host, sums))
+
+
 @given(matrices(), forms, forms, seeds, st.booleans())
 def test_apply(backend, matrix, form, weights_form, seed, in_place):
     rng, (n, width) = np.random.default_rng(seed), matrix.shape

@@ -38,9 +38,9 @@ def check_passes(array, counts=COUNTS):
     def same(found, expected):
         np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
 
-    for groups in (rng.integers(6, size=n_cells), np.arange(n_cells) * 6 // n_cells):
+    for groups in (rng.integers(6, size=n_cells), np.arange(n_cells) * 7 // n_cells - 1):
         ceiling = rng.uniform(3, 7, (6, len(genes))).astype(np.float32)
-        capped, members = np.minimum(values, ceiling[groups]), np.eye(6)[groups].T
+        capped, members = np.minimum(values, ceiling[groups]), np.arange(6)[:, None] == groups
         same(matrix.column_moments(groups, 6, ceiling), [members @ capped, members @ capped**2])
     loadings = rng.normal(size=(len(genes), 5)).astype(np.float32)
     same(matrix.project(loadings), values @ loadings)

@@ -7,7 +7,7 @@ from numba import uint64
 
 from gpucorrect.backends.cpu.selection import FAR, fold_nearest, is_among_smallest, padded
 from gpucorrect.backends.cpu.simd import LANES, transpose_square
-from gpucorrect.backends.cpu.threads import FAST_SUMS, for_tiles, kernel
+from gpucorrect.backends.cpu.threads import FAST_SUMS, for_tiles, kernel, scratch
 from gpucorrect.backends.protocol import Dense, Indices
 
 SPARE_CANDIDATES = 2
@@ -197,7 +197,7 @@ def mutual_pairs(queries: Dense, references: Dense, k_references: int, k_queries
         return _pairs_from_two_searches(queries, references, k_references, k_queries)
     queries, references = (np.require(points, np.float32, ["C", "W"]) for points in (queries, references))
     left, right = _operands(queries, references, padded(len(queries)))
-    squares = np.empty((len(left), len(right)), np.float32)
+    squares = scratch(len(left), len(right))
     squares[len(queries) :] = FAR
     forward, backward = _room(len(queries), k_references), _room(len(references), k_queries)
 

@@ -76,7 +76,7 @@ def _log_scaled(values: Any, starts: Any, factors: Any, first: int, last: int, o
             known[count] = np.log1p(np.float32(count) * factors[row])
         for at in range(uint64(starts[row]), uint64(starts[row + 1])):
             value = values[at]
-            small = uint32(value if 0 < value < SMALL_COUNTS else np.float32(0))
+            small = np.uint32(value if 0 < value < SMALL_COUNTS else np.float32(0))
             out[at] = known[small] if np.float32(small) == value else np.log1p(value * factors[row])
 
 

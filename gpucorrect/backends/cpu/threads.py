@@ -13,6 +13,7 @@ from functools import cache, partial
 from typing import Any
 
 import numba
+import numpy as np
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the controller looks for it)
 from threadpoolctl import ThreadpoolController
 
@@ -24,10 +25,13 @@ kernel: Callable[..., Callable[[Any], Any]] = partial(
 # Sums may be reordered and fused, but NaN and infinity keep their meaning.
 FAST_SUMS = {"reassoc", "contract", "nsz"}
 
+SCRATCH_VALUES = 1 << 22
+
 _usable_cores = cache(usable_cores)
 _lock = threading.Lock()
 _blas_limit = ExitStack()
 _users = 0
+_of_thread = threading.local()
 
 
 def thread_count() -> int:
@@ -68,6 +72,15 @@ def map_items(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]
     results: dict[int, Any] = {}
     for_tiles(lambda i, _: results.update({i: function(items[i])}), len(items), 1)
     return [results[i] for i in range(len(items))]
+
+
+def scratch(n_rows: int, n_columns: int) -> Any:
+    """A float32 array that this thread's next call may overwrite. The system is slow to hand out fresh memory."""
+    if n_rows * n_columns > SCRATCH_VALUES:
+        return np.empty((n_rows, n_columns), np.float32)
+    if not hasattr(_of_thread, "values"):
+        _of_thread.values = np.empty(SCRATCH_VALUES, np.float32)
+    return _of_thread.values[: n_rows * n_columns].reshape(n_rows, n_columns)
 
 
 @cache

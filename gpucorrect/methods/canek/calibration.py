@@ -15,6 +15,8 @@ from gpucorrect.methods.canek.trust import cluster_trust
 FEWEST_PAIRED_CELLS = 3
 EVIDENCE = 1.5, 2.5
 """Mean squared z-scores of the medians, from where a batch effect is possible to where it is certain."""
+EVIDENCE_AFTER_PRECEDENT, SMALL_BATCH = (0.8, 1.3), (300, 100)
+"""A small batch cannot prove a mild effect, so less is asked of it once other batches have shown theirs."""
 HUB_BIAS = 0.002
 """Pairs favour the quiet cells of the larger batch, so unequal batches seem to differ a little even if they do not."""
 SHRINKAGE, SHRINKAGE_WITHOUT_EVIDENCE = 1.3, 4.0
@@ -44,9 +46,15 @@ class Calibration:
 
 
 def calibrate(
-    medians: Floats, shape: Shape, pairs: Indices, labels: Indices, n_reference: int, same_types: Floats
+    medians: Floats,
+    shape: Shape,
+    pairs: Indices,
+    labels: Indices,
+    n_reference: int,
+    same_types: Floats,
+    precedent: float,
 ) -> Calibration:
-    """`labels` are the clusters of the query cells that `pairs` refers to."""
+    """`labels` are the clusters of the query cells that `pairs` refers to. `precedent` is earlier batches' evidence."""
     medians = shape.runs.padded(medians.astype(np.float64))
     paired, inverse_size = _support(pairs, labels, shape.runs, n_reference)
     errors = shape.variances * inverse_size[..., None]
@@ -56,7 +64,7 @@ def calibrate(
     bias = HUB_BIAS * imbalance[:, None, None] * shape.variances
     center_score = (center * center / (center_errors + weighted_mean(shares, bias))).mean(axis=(1, 2))
     cluster_score = np.vecdot(normalized(paired), (medians * medians / (errors + bias)).mean(axis=2))
-    evidence = ramp(np.maximum(center_score / 2, cluster_score), *EVIDENCE)[:, None]
+    evidence = _evidence(np.maximum(center_score / 2, cluster_score), shape.sizes.sum(axis=1), precedent)[:, None]
 
     departures, total_errors = (medians - center) * (paired > 0)[..., None], errors.sum(axis=2)
     trust = cluster_trust(shape, departures, total_errors, paired, shares, center, same_types)
@@ -87,6 +95,12 @@ def geometric_median_shares(vectors: Floats, weights: Floats) -> Floats:
         squares = squared_lengths(vectors - weighted_mean(shares, vectors))
         shares = normalized(weights / np.sqrt(squares + (0.01 * np.vecdot(weights, squares)[..., None] + TINY)))
     return shares
+
+
+def _evidence(scores: Floats, sizes: Indices, precedent: float) -> Floats:
+    own = ramp(scores, *EVIDENCE)
+    lenient = max(precedent, own.max()) * ramp(sizes, *SMALL_BATCH) * ramp(scores, *EVIDENCE_AFTER_PRECEDENT)
+    return np.maximum(own, lenient)
 
 
 def _james_stein(score: Floats, constant: Floats | float) -> Floats:

@@ -36,7 +36,7 @@ def diagnose(design: Design, ledger: Ledger, weights: sp.csr_matrix, embedding: 
         "pairs": np.add.reduceat(pairs, firsts),
         "paired_share": ledger.joined("paired_share"),
         "shift": np.linalg.norm(np.add.reduceat(shifts * cells[:, None], firsts), axis=1) / sizes,
-        "ambiguous": overlap != Overlap.SHARED,
+        "ambiguous": overlap >= Overlap.UNCLEAR,
         "kept_apart": overlap == Overlap.NONE,
     }
     clusters = {

@@ -41,6 +41,8 @@ class Entry:
 class Ledger:
     def __init__(self, backend: Backend, n_cells: int) -> None:
         self.backend, self.n_cells, self.n_clusters = backend, n_cells, 0
+        self.evidence = 0.0
+        """The most that any merge has found of a batch effect."""
         self.entries: list[Entry] = []
         self.steps: list[Step] = []
         """The merges whose gene vectors are still to be computed."""
@@ -54,6 +56,7 @@ class Ledger:
 
         pools, cells = merge.seen.pools.only(kept_clusters).compacted(np.append(rows[pairing.sample], reference))
         judgement = None if found is None else Judgement.of(found, kept, runs)
+        self.evidence = max(self.evidence, 0 if judgement is None else judgement.evidence.max())
         self.steps.append(
             Step(pools, cells, np.isin(cells, reference, assume_unique=True), self.n_clusters, shifts, judgement)
         )

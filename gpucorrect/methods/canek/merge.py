@@ -1,6 +1,6 @@
 """Merging: cluster each query batch, pair it with the reference, and estimate each cluster's vector.
 
-Several batches can be merged at once. None of them affects another's result.
+Several batches can be merged at once. Each is paired with the reference alone.
 """
 
 from dataclasses import dataclass, replace
@@ -38,6 +38,11 @@ class Merge:
     shape: Shape | None = None
     calibration: Calibration | None = None
 
+    def doubt(self, batch: int) -> tuple[int, float]:
+        """Sorts the surest match first: of two with equal overlap, the one that asks for the shorter shift."""
+        assert self.calibration is not None
+        return self.overlap[batch], float(np.linalg.norm(self.calibration.batch_shift[batch]))
+
 
 class _Outcome(NamedTuple):
     pairs: PairsByBatch
@@ -45,9 +50,11 @@ class _Outcome(NamedTuple):
     found: Calibration
 
 
-def merge(backend: Backend, query: Dense, batches: Runs, reference: Dense, settings: Settings) -> Merge:
+def merge(
+    backend: Backend, query: Dense, batches: Runs, reference: Dense, settings: Settings, precedent: float = 0
+) -> Merge:
     """Each batch's rows of `query` are in random order."""
-    pairing = prepare(backend, query, batches, reference, settings)
+    pairing = prepare(backend, query, batches, reference, settings, precedent)
     return (_calibrated if settings.calibrate else _as_observed)(pairing, query, batches)
 
 
@@ -85,18 +92,18 @@ def _match(pairing: Pairing, shape: Shape) -> tuple[_Outcome, Indices]:
     backend, layouts = pairing.backend, compare_layouts(pairing, shape)
     first = _pair_in_rounds(pairing, shape, layouts, pairing.points, np.ones(len(shape.runs), bool), {})
     overlap = judge_overlap(pairing, first.seen.pairs, shape, layouts, first.found)
-    if not (doubted := overlap != Overlap.SHARED).any():
+    if not (doubted := overlap >= Overlap.UNCLEAR).any():
         return first, overlap
 
     # A batch effect larger than the gaps between types misleads the first pairs, so start again from equal means.
     means = backend.asarray(np.vecmat(shape.shares, shape.centers).astype(np.float32))
     leveled = pairing.points + backend.take(pairing.reference.mean(axis=0) - means, pairing.sampled.batch)
     again = _pair_in_rounds(pairing, shape, layouts, leveled, doubted, first.pairs)
-    better = doubted & (judge_overlap(pairing, again.seen.pairs, shape, layouts, again.found) == Overlap.SHARED)
-    if not better.any():
+    second = judge_overlap(pairing, again.seen.pairs, shape, layouts, again.found)
+    if not (better := doubted & (second < Overlap.UNCLEAR)).any():
         return first, overlap
     pairs = {batch: (again if is_better else first).pairs[batch] for batch, is_better in enumerate(better)}
-    return _outcome(pairing, shape, layouts, pairs), np.where(better, Overlap.SHARED, overlap)
+    return _outcome(pairing, shape, layouts, pairs), np.where(better, second, overlap)
 
 
 def _pair_in_rounds(
@@ -124,7 +131,8 @@ def _pair_in_rounds(
 def _outcome(pairing: Pairing, shape: Shape, layouts: Layouts, pairs: PairsByBatch) -> _Outcome:
     seen = pairing.observe(pairs)
     medians, n_reference = pairing.backend.to_host(seen.medians), len(pairing.reference)
-    return _Outcome(pairs, seen, calibrate(medians, shape, seen.pairs, pairing.labels, n_reference, layouts.same_types))
+    found = calibrate(medians, shape, seen.pairs, pairing.labels, n_reference, layouts.same_types, pairing.precedent)
+    return _Outcome(pairs, seen, found)
 
 
 def _on_device(pairing: Pairing, vectors: Floats) -> Dense:

@@ -28,10 +28,14 @@ STRUCTURE_ABOVE_NOISE = 2.5
 
 
 class Overlap(IntEnum):
+    """From the surest to the least sure."""
+
     SHARED = 0
-    UNCLEAR = 1
+    LIKELY = 1
+    """Shared, but the shift is long and rests on one population."""
+    UNCLEAR = 2
     """Corrected, though different cell types would look the same."""
-    NONE = 2
+    NONE = 3
     """Left where it is."""
 
 
@@ -100,7 +104,8 @@ def judge_overlap(pairing: Pairing, pairs: Indices, shape: Shape, layouts: Layou
 
     needed = np.minimum(LIKENESS_NEEDED + MORE_PER_RADIUS * shift, MOST_NEEDED) - LESS_IF_POPULATIONS_AGREE * agreeing
     # Different types can vary alike, as cycling cells do. A shift as long as the gap between types needs more.
-    lone_match = (layouts.resemblance < RESEMBLANCE[0]) & (shift > SUSPECT_SHIFT) & (agreeing < 0.5)
+    bold = (shift > SUSPECT_SHIFT) & (agreeing < 0.5)
+    lone_match = bold & (layouts.resemblance < RESEMBLANCE[0])
     clear = (likeness >= np.maximum(needed + CLEAR_MARGIN, CLEAR_LIKENESS)) & ~lone_match
     one_shared_type = (likeness >= LONE_LIKENESS) & (layouts.resemblance > 0)
     too_far = lone_match & (shift > GAP_BETWEEN_TYPES) & ~one_shared_type
@@ -108,9 +113,10 @@ def judge_overlap(pairing: Pairing, pairs: Indices, shape: Shape, layouts: Layou
     # Batches too small or too featureless to compare are taken at their word.
     ours, theirs = (squared_lengths(whole.pattern) > STRUCTURE_ABOVE_NOISE * whole.noise for whole in wholes)
     judged = (ours | theirs) & (np.minimum(pairing.sampled.sizes, len(pairing.reference)) >= FEWEST_CELLS_TO_JUDGE)
+    shared = clear | (likeness > CERTAIN_LIKENESS)
     return np.select(
-        [clear | (likeness > CERTAIN_LIKENESS), suspect & judged & (layouts.same_types < 0.5)],
-        [Overlap.SHARED, Overlap.NONE],
+        [shared & ~bold, shared, suspect & judged & (layouts.same_types < 0.5)],
+        [Overlap.SHARED, Overlap.LIKELY, Overlap.NONE],
         Overlap.UNCLEAR,
     )
 

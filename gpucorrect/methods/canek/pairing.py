@@ -39,6 +39,8 @@ class Pairing:
     """All query cells x clusters."""
     cells: Dense
     """The sample, uncorrected, and then the reference."""
+    precedent: float
+    """The most evidence of a batch effect that an earlier merge has found."""
 
     @property
     def points(self) -> Dense:
@@ -72,7 +74,9 @@ class Pairing:
         return Observation(pairs, pools, pooled_medians(self.backend, pools, self.cells))
 
 
-def prepare(backend: Backend, query: Dense, batches: Runs, reference: Dense, settings: Settings) -> Pairing:
+def prepare(
+    backend: Backend, query: Dense, batches: Runs, reference: Dense, settings: Settings, precedent: float
+) -> Pairing:
     def sample_of(span: slice) -> Indices:
         points = query[span]
         return sketch(backend, points, sample_size(len(points))) if settings.sketch else np.arange(len(points))
@@ -81,4 +85,4 @@ def prepare(backend: Backend, query: Dense, batches: Runs, reference: Dense, set
     clusters, sample = find_clusters(backend, lead, batches, samples, settings), batches.joined(samples)
     sample = sample[np.argsort(clusters.labels[sample], kind="stable")]
     weights, cells = memberships(backend, lead, clusters, settings), [backend.take(query, sample), reference]
-    return Pairing(backend, settings, sample, Runs.of(samples), clusters, weights, backend.stack(cells))
+    return Pairing(backend, settings, sample, Runs.of(samples), clusters, weights, backend.stack(cells), precedent)

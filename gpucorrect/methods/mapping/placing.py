@@ -43,7 +43,7 @@ def place(
     waves = list(_waves(design))
     for wave in track(waves, "Mapping batches", len(waves)):
         points, chosen = backend.take(query, wave.rows), sketch_of(wave.reference_size)
-        found = merge(backend, points, wave.runs, backend.take(atlas, chosen), settings)
+        found = merge(backend, points, wave.runs, backend.take(atlas, chosen), settings, ledger.evidence)
         novelty.append(_standing_out(backend, points, found.pairing.clusters, n_dims))
         found = replace(found, shifts=leading(backend, found.shifts, n_dims))
         ledger.add(wave.codes, wave.rows, n_cells + chosen, found, np.ones(len(wave.codes), bool))

@@ -57,6 +57,11 @@ def test_canek_agrees_with_the_cpu_and_repeats_itself(gpu_provider, options):
     assert not correction(result)[result.obs["batch"].isin(result.uns["canek"]["reference"])].any()
 
 
+def test_waves_of_batches_agree_with_the_cpu(gpu):
+    result, expected = (canek(batches(480, 12), device) for device in ("cuda", "cpu"))
+    assert np.corrcoef(correction(result).ravel(), correction(expected).ravel())[0, 1] > 0.95
+
+
 @pytest.mark.parametrize(
     ("form", "flavor"), [("csr", "calibrated"), ("csc", "calibrated"), ("dense", "calibrated"), ("csr", "paper")]
 )
