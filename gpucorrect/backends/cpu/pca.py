@@ -7,6 +7,7 @@ import scipy.sparse as sp
 
 from gpucorrect.backends.cpu import products
 from gpucorrect.backends.cpu.threads import for_tiles
+from gpucorrect.backends.host import csr
 from gpucorrect.backends.krylov import krylov_pca
 from gpucorrect.backends.protocol import Backend, Block, Components, Dense
 
@@ -17,7 +18,7 @@ TILE_ROWS = 2048
 def pca(backend: Backend, block: Block, n_components: int, seed: int) -> Components:
     """The values alone pick the route, not their format, so dense and sparse input give the same bits."""
     n_rows, n_columns = block.shape
-    n_values = np.count_nonzero(block.data if sp.issparse(block) else block)
+    n_values = np.count_nonzero((block.data if sp.issparse(block) else block) != 0)
     if n_values > BLAS_WINS_ABOVE_DENSITY * n_rows * n_columns:
         rows = products.dense(block)
         mean = rows.mean(axis=0, dtype=np.float64).astype(np.float32)
@@ -35,7 +36,7 @@ def _sparse_gram(backend: Backend, block: Block) -> tuple[Dense, Callable[[Dense
     tiles: dict[int, tuple[Block, Block]] = {}
 
     def transpose(first: int, last: int) -> None:
-        tile = sp.csr_matrix(backend.take(block, np.arange(first, last)))
+        tile = _without_zeros(backend.row_range(block, slice(first, last)))
         tiles[first // TILE_ROWS] = tile, tile.T.tocsr()
 
     def times_tile(i: int, q: Dense) -> Dense:
@@ -45,6 +46,15 @@ def _sparse_gram(backend: Backend, block: Block) -> tuple[Dense, Callable[[Dense
 
     for_tiles(transpose, n_rows, TILE_ROWS)
     return mean, _summed_over_tiles(len(tiles), times_tile)
+
+
+def _without_zeros(block: Block) -> Block:
+    """SciPy's conversion takes ten times as long."""
+    if sp.issparse(block):
+        return block
+    places = np.flatnonzero(block != 0)
+    starts = np.searchsorted(places, np.arange(len(block) + 1) * block.shape[1])
+    return csr(block.take(places), (places % block.shape[1]).astype(np.int32), starts, block.shape)
 
 
 def _summed_over_tiles(n_tiles: int, times_tile: Callable[[int, Dense], Dense]) -> Callable[[Dense], Dense]:

@@ -13,7 +13,7 @@ from gpucorrect.methods.canek.ledger import Ledger
 from gpucorrect.methods.canek.settings import Settings
 from gpucorrect.methods.pca import fit_block
 
-MOST_CELLS_IN_FIT = 20_000
+CELLS_PER_COMPONENT, MOST_CELLS_IN_FIT = 1000, 20_000
 MOST_VALUES_IN_FIT = 1 << 26
 """Fixed, since a sample sized by free memory would make the result depend on it."""
 
@@ -66,7 +66,7 @@ class RefittedSpace:
         """The corrected cells in their own PCA, every cluster's vector in it, and that PCA."""
         backend, matrix = self.backend, self._matrix.with_genes(self._genes)
         vectors, weights = backend.take(self.vectors, columns=self._genes), self._weights[rows]
-        most = min(MOST_CELLS_IN_FIT, max(MOST_VALUES_IN_FIT // matrix.shape[1], 2000))
+        most = max(min(CELLS_PER_COMPONENT * n_dims, MOST_CELLS_IN_FIT, MOST_VALUES_IN_FIT // matrix.shape[1]), 2000)
         fitted = np.linspace(0, len(rows) - 1, min(len(rows), most)).astype(np.int64)
         sample = matrix.take(rows[fitted])
         if weights.nnz:
