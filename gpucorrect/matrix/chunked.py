@@ -35,7 +35,7 @@ def open_chunked(array: Any, backend: Backend) -> Source:
 
 
 class ChunkedSource:
-    in_process = False
+    in_process = in_memory = False
 
     def __init__(self, array: Any, backend: Backend) -> None:
         self.shape = array.shape

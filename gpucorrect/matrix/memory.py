@@ -29,7 +29,7 @@ CSC_BANDS = 8
 class MemorySource:
     """Dense, CSR or CSC, of any numeric type. Float32 rows on the backend's device are never copied."""
 
-    in_process = True
+    in_process = in_memory = True
 
     def __init__(self, array: Any, backend: Backend) -> None:
         self.shape = array.shape

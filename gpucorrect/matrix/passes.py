@@ -138,7 +138,7 @@ class Matrix:
         for block in blocks:
             waiting.append(block)
             size += block_bytes(block)
-            if size >= self.backend.chunk_bytes() // (8 if isinstance(self.source, MemorySource) else 2):
+            if size >= self.backend.chunk_bytes() // (8 if self.source.in_memory else 2):
                 yield stack(self.backend, waiting)
                 waiting, size = [], 0
         if waiting:

@@ -33,6 +33,8 @@ class Source(Protocol):
     """Consecutive ranges of rows, each small enough to hold as a dense block."""
     in_process: bool
     """Whether jobs run one by one in this process, so that they can write to its arrays."""
+    in_memory: bool
+    """Whether a pass after the first reads nothing from elsewhere."""
 
     def run(self, jobs: Iterable[Job], merge: Merge | None = None) -> Iterator[Any]:
         """The jobs' results, in order. Where results travel, `merge` may first turn several into one."""

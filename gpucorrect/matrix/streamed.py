@@ -34,7 +34,7 @@ class StreamedSource:
         rows_per_span = streamed_rows(backend, reader.shape[1])
         self._bands = reader.bands(rows_per_span)
         self.spans = split(self._bands, rows_per_span)
-        self._reader, self._backend, self._keep = reader, backend, keep
+        self._reader, self._backend, self.in_memory = reader, backend, keep
         self._kept: dict[int, Block] = {}
         self._canonical: set[int] = set()
 
@@ -59,7 +59,7 @@ class StreamedSource:
     ) -> Iterator[tuple[slice, list[Job], Future[Block]]]:
         for number, group in groupby(jobs, lambda job: band_of(self._bands, job.span)):
             band, its_jobs = self._bands[number], list(group)
-            rows = its_jobs[0].rows if its_jobs[0].span == band and not self._keep else None
+            rows = its_jobs[0].rows if its_jobs[0].span == band and not self.in_memory else None
             yield band, its_jobs, readers.submit(self._read, number, rows)
 
     def _read(self, number: int, rows: Indices | None) -> Block:
@@ -70,7 +70,7 @@ class StreamedSource:
         if canonical and rows is None:
             self._canonical.add(number)
         block = as_block(get_backend("cpu"), stored, canonical)
-        if self._keep:
+        if self.in_memory:
             self._kept[number] = block
         return block
 

@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from gpucorrect.backends.host import csr
 from gpucorrect.backends.protocol import Backend, Dense, Indices
 from gpucorrect.matrix import Matrix
-from gpucorrect.matrix.memory import MemorySource
 from gpucorrect.matrix.source import between, even_spans
 from gpucorrect.methods.canek.denoising import Judgement, denoise, pool_scatter
 from gpucorrect.methods.canek.pools import Pools
 
 USES_WORTH_SHARING = 8
+STREAMED_CHUNKS, MOST_STREAMED_PASSES = 3, 4
 
 Parts = Iterator[tuple[slice, Dense]]
 """Ranges of genes, each with its sums, which the next may overwrite."""
@@ -120,11 +120,7 @@ def _add_product(backend: Backend, weights: sp.csr_matrix, vectors: Dense, sums:
 def _summed_terms(matrix: Matrix, steps: list[Step]) -> Iterator[tuple[Step, sp.csr_matrix, Parts]]:
     """Each step with its terms and their sums. Small steps share a pass, and a large one is split by genes."""
     n_genes, ends = matrix.shape[1], np.cumsum([0] + [step.n_sums for step in steps])
-    most_values = matrix.backend.chunk_bytes() // 4
-    if isinstance(matrix.source, MemorySource):
-        most_values = min(most_values, max(most_values // 16, np.diff(ends).max() * n_genes))
-    else:  # a pass over a file costs more than memory does
-        most_values = max(most_values, ends[-1] * n_genes // 2 + 1)
+    most_values = _values_per_pass(matrix, np.diff(ends) * n_genes)
     room = matrix.backend.xp.empty(int(min(most_values, ends[-1] * n_genes)), np.float32)  # fresh memory is slow
 
     def summed(matrix: Matrix, terms: sp.csr_matrix) -> Dense:
@@ -151,6 +147,16 @@ def _summed_terms(matrix: Matrix, steps: list[Step]) -> Iterator[tuple[Step, sp.
             ):
                 yield step, own, iter([(slice(0, n_genes), sums[rows])])
         first = last
+
+
+def _values_per_pass(matrix: Matrix, sizes: Indices) -> int:
+    """`sizes` are the numbers of values that the steps sum."""
+    chunk = matrix.backend.chunk_bytes() // 4
+    if matrix.source.in_memory:
+        return int(min(chunk, max(chunk // 16, sizes.max())))
+    # A pass over a file costs more than memory does.
+    share = int(np.clip(STREAMED_CHUNKS * chunk, sizes.sum() // MOST_STREAMED_PASSES, sizes.sum()))
+    return max(chunk, share + int(min(sizes.max(), share)))
 
 
 def _over_rows(terms: sp.csr_matrix, cells: Indices, n_rows: int) -> sp.csr_matrix:

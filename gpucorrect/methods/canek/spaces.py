@@ -6,7 +6,6 @@ import numpy as np
 
 from gpucorrect.backends.protocol import Backend, Components, Dense, Indices
 from gpucorrect.matrix import Matrix, open_matrix
-from gpucorrect.matrix.memory import MemorySource
 from gpucorrect.methods.canek.clusters import leading
 from gpucorrect.methods.canek.genes import fill_vectors
 from gpucorrect.methods.canek.ledger import Ledger
@@ -50,7 +49,7 @@ class RefittedSpace:
     """The PCA of the cells at hand. Their corrected expression is never held: it is the input plus a low-rank term."""
 
     def __init__(self, matrix: Matrix, genes: Indices | None, settings: Settings) -> None:
-        if not isinstance(matrix.source, MemorySource):  # every merge makes passes of its own
+        if not matrix.source.in_memory:  # every merge makes passes of its own
             matrix = open_matrix(matrix.take(np.arange(matrix.shape[0])), matrix.backend)
         self.backend, self._matrix, self._genes, self._settings = matrix.backend, matrix, genes, settings
         self.vectors = self.backend.xp.empty((0, matrix.shape[1]), np.float32)
