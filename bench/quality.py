@@ -25,6 +25,7 @@ UNSHARED = {
     "ifnb": [("B", "NK"), ("CD14 Mono", "CD16 Mono"), ("CD8 T", "NK")],
 }
 METHODS = {"X_harmony": "Harmony", "X_canek": "Canek"}
+SPLIT, SPLIT_SIZES = ("baron_mouse", "ifnb", "cell_lines"), (100, 30)
 N_DIMS = 30
 
 
@@ -38,24 +39,35 @@ def prepared(path):
     return adata
 
 
-def corrected_by_both(adata, seeds):
+def corrected_by_both(adata, seeds, key="batch"):
     adata = adata.copy()
     if adata.n_vars:
         sc.pp.pca(adata, 50, mask_var=None)
     for seed in seeds:
-        harmony = harmonypy.run_harmony(adata.obsm["X_pca"], adata.obs, "batch", verbose=False, random_state=seed)
+        harmony = harmonypy.run_harmony(adata.obsm["X_pca"], adata.obs, key, verbose=False, random_state=seed)
         adata.obsm["X_harmony"] = np.asarray(harmony.Z_corr)
-        gpucorrect.canek(adata, basis=None if adata.n_vars else "X_pca", mask_var=None, expression="none", rng=seed)
+        basis = None if adata.n_vars else "X_pca"
+        gpucorrect.canek(adata, key, basis=basis, mask_var=None, expression="none", rng=seed)
         yield adata
 
 
-def scores(adata, seeds, columns):
+def scores(adata, seeds, columns, batch_key="batch"):
     options = {"label_key": "cell_type", "before": "X_pca", "n_dims": N_DIMS, "n_scored": adata.n_obs}
-    tables = [gpucorrect.metrics.compare(one, list(METHODS), **options) for one in corrected_by_both(adata, seeds)]
+    results = corrected_by_both(adata, seeds, batch_key)
+    tables = [gpucorrect.metrics.compare(one, list(METHODS), batch_key="batch", **options) for one in results]
     mean = sum(tables) / len(tables)
     return {
         f"{title}, {name}": mean.loc[key, column] for column, title in columns.items() for key, name in METHODS.items()
     }
+
+
+def scores_in_pieces(adata, size, seeds, columns):
+    """The methods see only random pieces of the batches, and are scored on the true ones."""
+    adata = adata[np.random.default_rng(0).permutation(adata.n_obs)].copy()
+    batches = adata.obs.groupby("batch", observed=True)["batch"]
+    pieces = batches.cumcount() % (batches.transform("size") / size).round().astype(int)
+    adata.obs["piece"] = adata.obs["batch"].astype(str) + "/" + pieces.astype(str)
+    return scores(adata, seeds, columns, "piece")
 
 
 def separation_kept(adata, missing, seeds):
@@ -88,3 +100,5 @@ if __name__ == "__main__":
     show("Set", {name: scores(adata, seeds, columns) for name, adata in sets.items()})
     cases = [(name, types) for name, pairs in UNSHARED.items() for types in pairs]
     show("Types", {f"{name}: {' / '.join(types)}": separation_kept(sets[name], types, seeds) for name, types in cases})
+    splits = [(name, size) for name in SPLIT for size in SPLIT_SIZES]
+    show("Pieces", {f"{name}, {size}": scores_in_pieces(sets[name], size, seeds, columns) for name, size in splits})
