@@ -64,6 +64,16 @@ def test_mutual_pairs(provider, seed, n_queries, n_references, data):
     assert sorted(pairs.tolist()) == np.argwhere((forward < k_references) & (backward < k_queries)).tolist()
 
 
+@pytest.mark.parametrize("n_queries", [40, 300])
+def test_mutual_pairs_are_exact_in_groups_far_from_each_other(provider, n_queries):
+    rng = np.random.default_rng(0)
+    points = (rng.normal(size=(n_queries + 200, 5)) + rng.choice([-500, 500], (n_queries + 200, 1))).astype(np.float32)
+    queries, references = np.split(points, [n_queries])
+    pairs = provider.mutual_pairs(provider.asarray(queries), provider.asarray(references), 12, 7)
+    forward, backward = (cdist(queries, references).argsort(axis).argsort(axis) for axis in (1, 0))
+    assert sorted(pairs.tolist()) == np.argwhere((forward < 12) & (backward < 7)).tolist()
+
+
 @pytest.mark.parametrize("n_queries", [20, 300])
 def test_mutual_pairs_of_equal_cells_keep_to_k(provider, n_queries):
     references = np.random.default_rng(0).integers(-9, 9, (10, 5)).astype(np.float32)

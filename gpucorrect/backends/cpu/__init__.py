@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from gpucorrect.backends import device_of
-from gpucorrect.backends.cpu import fuzzy, graphs, median, neighbors, pca, products, rows, threads
+from gpucorrect.backends.cpu import fuzzy, graphs, median, neighbors, pairs, pca, products, rows, threads
 from gpucorrect.backends.host import csr
 from gpucorrect.backends.protocol import Block
 
@@ -59,7 +59,7 @@ class CpuBackend:
     grouped_sums = staticmethod(products.grouped_sums)
     apply = staticmethod(products.apply)
     pca = pca.pca
-    mutual_pairs = staticmethod(neighbors.mutual_pairs)
+    mutual_pairs = staticmethod(pairs.mutual_pairs)
     neighbors = staticmethod(neighbors.neighbors)
     louvain = staticmethod(graphs.louvain)
     spanning_trees = staticmethod(graphs.spanning_trees)

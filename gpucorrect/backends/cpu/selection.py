@@ -17,7 +17,7 @@ def padded(n: int) -> int:
 
 
 @kernel(inline="always")
-def _count_at_most(values: Any, n: int, limit: float) -> int:
+def count_at_most(values: Any, n: int, limit: float) -> int:
     count = 0
     for at in range(0, n, 64):
         count += count_bits(at_most_mask(values, at, limit))
@@ -28,8 +28,8 @@ def _count_at_most(values: Any, n: int, limit: float) -> int:
 def is_among_smallest(row: Any, n: int, place: int, k: int) -> bool:
     """Whether `row[place]` is among the k smallest of the n values, earlier ones winning ties."""
     value = row[place]
-    count = _count_at_most(row, n, value)
-    if count > k > _count_at_most(row, n, np.nextafter(value, -FAR)):
+    count = count_at_most(row, n, value)
+    if count > k > count_at_most(row, n, np.nextafter(value, -FAR)):
         for later in range(place + 1, n):
             count -= row[later] == value
     return count <= k
@@ -41,13 +41,13 @@ def _bound(values: Any, n: int, k: int, slack: int) -> Any:
     low = high = values[0]
     for i in range(uint64(n)):
         low, high = min(low, values[i]), max(high, values[i] if values[i] < FAR / 2 else values[0])
-    if _count_at_most(values, n, high) < k:
+    if count_at_most(values, n, high) < k:
         return FAR / np.float32(2)
     while True:
         middle = np.float32(0.5) * (low + high)
         if not low < middle < high:
-            return low if _count_at_most(values, n, low) >= k else high
-        count = _count_at_most(values, n, middle)
+            return low if count_at_most(values, n, low) >= k else high
+        count = count_at_most(values, n, middle)
         if uint64(count - k) <= uint64(slack):
             return middle
         low, high = (middle, high) if count < k else (low, middle)
@@ -83,7 +83,7 @@ def _keep_smallest(values: Any, found: Any, n: int, k: int) -> float:
     for i in range(uint64(n), uint64(n + 64)):
         values[i] = FAR
     limit = _bound(values, n, k, 0)
-    ties_to_drop, kept = _count_at_most(values, n, limit) - k, uint64(0)
+    ties_to_drop, kept = count_at_most(values, n, limit) - k, uint64(0)
     for i in range(n - 1, -1 if ties_to_drop > 0 else n - 1, -1):
         if ties_to_drop and values[i] == limit:
             values[i] = FAR
