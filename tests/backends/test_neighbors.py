@@ -74,9 +74,10 @@ def test_mutual_pairs_are_exact_in_groups_far_from_each_other(provider, n_querie
     assert sorted(pairs.tolist()) == np.argwhere((forward < 12) & (backward < 7)).tolist()
 
 
+@pytest.mark.parametrize("spread", [0, 9])
 @pytest.mark.parametrize("n_queries", [20, 300])
-def test_mutual_pairs_of_equal_cells_keep_to_k(provider, n_queries):
-    references = np.random.default_rng(0).integers(-9, 9, (10, 5)).astype(np.float32)
+def test_mutual_pairs_of_equal_cells_keep_to_k(provider, n_queries, spread):
+    references = np.random.default_rng(0).integers(-spread, spread + 1, (10, 5)).astype(np.float32)
     pairs = provider.mutual_pairs(
         provider.asarray(np.zeros((n_queries, 5), np.float32)), provider.asarray(references), 10, 3
     )

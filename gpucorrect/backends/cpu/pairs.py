@@ -77,7 +77,7 @@ def _mutual_by_counting(
             margin = rounding(own_squares[reference], row[query])
             if count_at_most(row, n_queries, row[query] + margin) <= k:
                 n += 1
-            elif count_at_most(row, n_queries, row[query] - margin) <= k:
+            elif count_at_most(row, n_queries, np.nextafter(row[query] - margin, -FAR)) < k:
                 _make_exact(row, row[query] + margin, references[reference], queries)
                 n += is_among_smallest(row, n_queries, query, k)
     return pairs[:n].copy()
