@@ -102,12 +102,21 @@ def test_type_that_late_batches_bring_is_aligned_among_them():
     assert purity(adata.obsm["X_canek"], adata.obs["cell_type"]).min() > 0.98
 
 
-def test_small_batches_of_one_type_wait_for_those_that_hold_both(public_data):
+@pytest.mark.parametrize("n_pieces", [10, 17, 27])
+def test_small_batches_of_one_type_wait_for_those_that_hold_both(public_data, n_pieces):
     adata = public_data("cell_lines")
-    pieces = np.random.default_rng(0).integers(10, size=adata.n_obs)
+    pieces = np.random.default_rng(0).integers(n_pieces, size=adata.n_obs)
     adata.obs["piece"] = pieces
     adata = run(adata, batch_key=["batch", "piece"], basis="X_pca")
     assert purity(adata.obsm["X_canek"], adata.obs["cell_type"]).min() > 0.99
+
+
+@pytest.mark.parametrize("gap", [0, 12])
+def test_populations_are_counted_rightly_in_batches_of_few_cells(gap):
+    points = np.random.default_rng(0).normal(size=(20 * 24, 50)).astype(np.float32)
+    points[::2, 0] += gap
+    found = merge(CPU, points[24:], Runs(np.full(19, 24)), points[:24], FLAVORS["calibrated"])
+    assert found.shape.populations(found.shape.shares).mean() == pytest.approx(2 if gap else 1, abs=0.15)
 
 
 def test_mild_effect_of_small_batches_is_removed_once_another_batch_has_shown_one():

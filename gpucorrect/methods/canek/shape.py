@@ -34,7 +34,7 @@ class Shape:
     apart: Floats
     """From each other cluster: 0 for parts of one population, rising to 1 where a gap lies between them."""
     linked: Floats
-    """To each other cluster: 1 where a chain of clusters with no gap joins them, falling to 0."""
+    """To each other cluster: 1 where a chain of clusters with no sure gap joins them, falling to 0."""
     spread: Floats
     """Batches x 1: root mean square distance of the centres from the batch's."""
     radius: Floats
@@ -95,12 +95,22 @@ def describe_shape(backend: Backend, points: Dense, cells: Runs, labels: Indices
     pooled += 1e-6 * pooled.mean(axis=2, keepdims=True) + TINY
     variances = (sizes[..., None] * variances + PRIOR_CELLS * pooled) / (sizes[..., None] - 1 + PRIOR_CELLS)
     offsets = centers - weighted_mean(normalized(sizes), centers)
-    squares, others = squared_distances(offsets), ~np.eye(sizes.shape[1], dtype=bool)
-    separation = squares / np.sqrt((widths + widths.mT) / 2 + TINY)
-    apart = np.where(runs.present[..., None] & runs.present[:, None], ramp(separation, *SEPARATED), others)
+    squares, widths = squared_distances(offsets), (widths + widths.mT) / 2 + TINY
+    apart, surely_apart = (
+        np.where(
+            runs.present[..., None] & runs.present[:, None], ramp(gaps, *SEPARATED), ~np.eye(sizes.shape[1], dtype=bool)
+        )
+        for gaps in (squares / np.sqrt(widths), _separation_beyond_chance(squares, widths, variances, sizes))
+    )
     spread = np.vecdot(normalized(sizes), squared_lengths(offsets))[:, None] + TINY
     distances, radius = np.sqrt(squares + TINY), np.sqrt(spread + pooled.sum(axis=2))
-    return Shape(runs, sizes, centers, variances, distances, apart, _linked(apart), np.sqrt(spread), radius)
+    return Shape(runs, sizes, centers, variances, distances, apart, _linked(surely_apart), np.sqrt(spread), radius)
+
+
+def _separation_beyond_chance(squares: Floats, widths: Floats, variances: Floats, sizes: Indices) -> Floats:
+    """The centres of a few cells lie apart by their errors alone, which would make one population pass for several."""
+    errors, cells = variances.sum(axis=2) / np.maximum(sizes, 1), np.maximum(sizes[..., None] + sizes[:, None], 3)
+    return (squares - errors[..., None] - errors[:, None]) / np.sqrt(widths * cells / (cells - 2))
 
 
 def _linked(apart: Floats) -> Floats:
