@@ -134,6 +134,21 @@ def test_mild_effect_of_small_batches_is_removed_once_another_batch_has_shown_on
     assert moved[3] > moved[0] + 0.15
 
 
+def test_mild_effect_that_no_small_batch_proves_alone_is_removed(monkeypatch):
+    rng = np.random.default_rng(0)
+    batches, types = np.repeat(np.arange(40), 50), rng.integers(3, size=2000)
+    points = rng.normal(size=(2000, 30)) + 12 * np.eye(30)[types] + 2 * (batches % 2)[:, None] * np.eye(30)[5]
+    adata = ad.AnnData(obs=pd.DataFrame({"batch": batches}, map(str, range(2000))), obsm={"X_pca": points})
+
+    def gap_left():
+        values = run(adata, basis="X_pca").obsm["X_canek"][:, 5]
+        return values[batches % 2 == 1].mean() - values[batches % 2 == 0].mean()
+
+    assert gap_left() < 0.3
+    monkeypatch.setattr(integration, "pooled_evidence", lambda *_: 0)
+    assert gap_left() > 1
+
+
 def test_random_split_into_many_batches_is_left_alone():
     adata = simulated(2000, n_genes=1000, n_batches=1)
     adata.obs["batch"] = np.random.default_rng(0).integers(25, size=2000)

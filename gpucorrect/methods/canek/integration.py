@@ -9,6 +9,7 @@ from gpucorrect.methods.canek.ledger import Ledger
 from gpucorrect.methods.canek.merge import merge
 from gpucorrect.methods.canek.order import Scorer, scorer
 from gpucorrect.methods.canek.overlap import Overlap
+from gpucorrect.methods.canek.precedent import pooled_evidence
 from gpucorrect.methods.canek.reference import GrowingReference
 from gpucorrect.methods.canek.runs import Runs
 from gpucorrect.methods.canek.settings import Settings
@@ -40,6 +41,9 @@ class _Level:
         if not settings.hierarchical:
             codes = sorted(codes, key=lambda code: design.batches[code].position)
         fixed = design.references(codes)
+        if settings.calibrate:
+            pooled = pooled_evidence(space, [design.batches[code].rows for code in sorted(codes)])
+            ledger.evidence = max(ledger.evidence, pooled)
         self._n_merged = len(fixed)
         self._waiting = {code: design.batches[code].rows for code in codes if code not in fixed}
         self._doubts: dict[int, tuple[int, float]] = {}

@@ -42,7 +42,7 @@ class Ledger:
     def __init__(self, backend: Backend, n_cells: int) -> None:
         self.backend, self.n_cells, self.n_clusters = backend, n_cells, 0
         self.evidence = 0.0
-        """The most that any merge has found of a batch effect."""
+        """The most that has been found of a batch effect, in any merge or in the small batches together."""
         self.entries: list[Entry] = []
         self.steps: list[Step] = []
         """The merges whose gene vectors are still to be computed."""
