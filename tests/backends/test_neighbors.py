@@ -52,11 +52,7 @@ def test_neighbors_of_points_that_all_coincide(provider):
     check_neighbors(provider, np.ones((70, 3), np.float32), None, 5)
 
 
-@given(seeds, sizes, sizes, st.data())
-def test_mutual_pairs(provider, seed, n_queries, n_references, data):
-    points = np.random.default_rng(seed).standard_normal((n_queries + n_references, 5), np.float32)
-    queries, references = np.split(points, [n_queries])
-    k_references, k_queries = (data.draw(st.integers(1, min(n, 40))) for n in (n_references, n_queries))
+def check_mutual_pairs(provider, queries, references, k_references, k_queries):
     pairs = provider.mutual_pairs(provider.asarray(queries), provider.asarray(references), k_references, k_queries)
     forward, backward = (cdist(queries, references).argsort(axis).argsort(axis) for axis in (1, 0))
     assert isinstance(pairs, np.ndarray)
@@ -64,14 +60,19 @@ def test_mutual_pairs(provider, seed, n_queries, n_references, data):
     assert sorted(pairs.tolist()) == np.argwhere((forward < k_references) & (backward < k_queries)).tolist()
 
 
+@given(seeds, sizes, sizes, st.data())
+def test_mutual_pairs(provider, seed, n_queries, n_references, data):
+    points = np.random.default_rng(seed).standard_normal((n_queries + n_references, 5), np.float32)
+    queries, references = np.split(points, [n_queries])
+    k_references, k_queries = (data.draw(st.integers(1, min(n, 40))) for n in (n_references, n_queries))
+    check_mutual_pairs(provider, queries, references, k_references, k_queries)
+
+
 @pytest.mark.parametrize("n_queries", [40, 300])
 def test_mutual_pairs_are_exact_in_groups_far_from_each_other(provider, n_queries):
     rng = np.random.default_rng(0)
     points = (rng.normal(size=(n_queries + 200, 5)) + rng.choice([-500, 500], (n_queries + 200, 1))).astype(np.float32)
-    queries, references = np.split(points, [n_queries])
-    pairs = provider.mutual_pairs(provider.asarray(queries), provider.asarray(references), 12, 7)
-    forward, backward = (cdist(queries, references).argsort(axis).argsort(axis) for axis in (1, 0))
-    assert sorted(pairs.tolist()) == np.argwhere((forward < 12) & (backward < 7)).tolist()
+    check_mutual_pairs(provider, *np.split(points, [n_queries]), 12, 7)
 
 
 @pytest.mark.parametrize("spread", [0, 9])

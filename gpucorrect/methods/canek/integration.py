@@ -38,12 +38,12 @@ class _Level:
 
     def __init__(self, space: Space, design: Design, codes: list[int], settings: Settings, ledger: Ledger) -> None:
         self._space, self._design, self._settings, self._ledger = space, design, settings, ledger
+        if settings.calibrate:
+            pooled = pooled_evidence(space, [design.batches[code].rows for code in codes])
+            ledger.evidence = max(ledger.evidence, pooled)
         if not settings.hierarchical:
             codes = sorted(codes, key=lambda code: design.batches[code].position)
         fixed = design.references(codes)
-        if settings.calibrate:
-            pooled = pooled_evidence(space, [design.batches[code].rows for code in sorted(codes)])
-            ledger.evidence = max(ledger.evidence, pooled)
         self._n_merged = len(fixed)
         self._waiting = {code: design.batches[code].rows for code in codes if code not in fixed}
         self._doubts: dict[int, tuple[int, float]] = {}

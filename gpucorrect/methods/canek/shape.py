@@ -96,12 +96,10 @@ def describe_shape(backend: Backend, points: Dense, cells: Runs, labels: Indices
     variances = (sizes[..., None] * variances + PRIOR_CELLS * pooled) / (sizes[..., None] - 1 + PRIOR_CELLS)
     offsets = centers - weighted_mean(normalized(sizes), centers)
     squares, widths = squared_distances(offsets), (widths + widths.mT) / 2 + TINY
-    apart, surely_apart = (
-        np.where(
-            runs.present[..., None] & runs.present[:, None], ramp(gaps, *SEPARATED), ~np.eye(sizes.shape[1], dtype=bool)
-        )
-        for gaps in (squares / np.sqrt(widths), _separation_beyond_chance(squares, widths, variances, sizes))
-    )
+    present, others = runs.present[..., None] & runs.present[:, None], ~np.eye(sizes.shape[1], dtype=bool)
+    apart = np.where(present, ramp(squares / np.sqrt(widths), *SEPARATED), others)
+    beyond_chance = _separation_beyond_chance(squares, widths, variances, sizes)
+    surely_apart = np.where(present, ramp(beyond_chance, *SEPARATED), others)
     spread = np.vecdot(normalized(sizes), squared_lengths(offsets))[:, None] + TINY
     distances, radius = np.sqrt(squares + TINY), np.sqrt(spread + pooled.sum(axis=2))
     return Shape(runs, sizes, centers, variances, distances, apart, _linked(surely_apart), np.sqrt(spread), radius)
