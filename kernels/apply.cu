@@ -1,4 +1,5 @@
 // block + weights @ vectors, dense. A warp takes a row. With null weight_starts, it only fills in the zeros.
+// Threads per item: 32
 
 extern "C" __global__ void apply(BLOCK, Count n_rows, const float* __restrict__ weights,
                                  const int* __restrict__ clusters, const int* weight_starts,

@@ -1,5 +1,6 @@
 // Squared distance of each query to each of its n candidates, with the same bits as `distances` gives.
 // A thread takes a candidate.
+// Threads per item: 1
 
 extern "C" __global__ void candidate_distances(const float* __restrict__ queries, const float* __restrict__ references,
                                                const int* candidates, Count n_queries, Count n, Count width,

@@ -1,5 +1,6 @@
 // Squared distances of all queries to all references. 256 threads take a tile of 64 x 64, and each thread 4 x 4.
 // Differences are squared as they are: the expanded square, which a matrix product would give, rounds badly.
+// Threads per item: 256
 
 constexpr int TILE = 64, SIDE = 16, EACH = TILE / SIDE;
 constexpr int PITCH = TILE + 2;  // a warp stores 16 dimensions of 2 points, and so hits 32 different banks

@@ -1,5 +1,6 @@
 // Projects each point on the tree edges at its cluster, and finds each edge's range. A thread takes a point.
 // ranges starts as zeros. For each edge it gets the largest sort key and the complement of the smallest.
+// Threads per item: 1
 
 extern "C" __global__ void fuzzy_positions(const float* __restrict__ points, const float* __restrict__ centers,
                                            Count n_points, Count width, const int* labels, const int* edges,

@@ -1,5 +1,6 @@
 // Turns the positions from fuzzy_positions into memberships that sum to 1. A thread takes a point.
 // Its first weight is for its own cluster, and one follows for each edge at that cluster.
+// Threads per item: 1
 
 extern "C" __global__ void fuzzy_weights(Count n_points, const int* labels, const int* edges, const int* edge_starts,
                                          const int* edge_at, const int* other_end, const int* weight_starts,

@@ -1,4 +1,5 @@
 // Adds up the tiles of each group from tile_moments. A thread takes one entry of out: 2 x groups x width.
+// Threads per item: 1
 
 extern "C" __global__ void group_moments(const double* __restrict__ moments, const int* first_tiles, Count n_groups,
                                          Count width, double* out) {

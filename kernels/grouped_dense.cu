@@ -1,4 +1,5 @@
 // groups @ values, added to out if `add` is set. A thread takes one entry of out: groups x width.
+// Threads per item: 1
 
 extern "C" __global__ void grouped_dense(const float* __restrict__ values, Count width,
                                          const float* __restrict__ weights, const int* __restrict__ members,

@@ -1,4 +1,5 @@
 // Adds groups @ block to out. A thread block takes a group, one member at a time.
+// Threads per item: 128
 
 extern "C" __global__ void grouped_sparse(BLOCK, const float* weights, const int* members, const int* group_starts,
                                           float* out) {

@@ -1,4 +1,5 @@
 // Replaces with -1 each reference in `forward` that does not list the query in `backward`. A thread takes one entry.
+// Threads per item: 1
 
 extern "C" __global__ void keep_mutual(const int* __restrict__ backward, Count n_queries, Count k_references,
                                        Count k_queries, int* forward) {

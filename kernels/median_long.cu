@@ -1,5 +1,6 @@
 // Column medians of the listed segments, by radix selection: each pass over the rows settles one byte of the answer.
 // A thread block takes 32 columns of a segment. A lane keeps to one column, and the warps share out the rows.
+// Threads per item: 512
 
 constexpr int DIGITS = 256;
 

@@ -1,5 +1,6 @@
 // Column medians of the segments with at most `longest` rows, by counting each value's rank.
 // A thread takes one entry of out: segments x width.
+// Threads per item: 1
 
 extern "C" __global__ void median_short(const float* __restrict__ values, Count width, const int* offsets,
                                         Count n_segments, Count longest, float* out) {

@@ -1,5 +1,6 @@
 // block @ loadings. A warp takes a row, and each lane two outputs at a time.
 // Terms are added in stored order, so the bits depend on neither the block's format nor its height.
+// Threads per item: 32
 
 extern "C" __global__ void project(BLOCK, Count n_rows, const float* __restrict__ loadings, Count n_out,
                                    float* __restrict__ out) {

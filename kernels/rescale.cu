@@ -1,4 +1,5 @@
 // function(factor * value) for each stored value. A warp takes a row. factors may be null.
+// Threads per item: 32
 
 enum Function { IDENTITY, LOG1P, EXPM1 };
 

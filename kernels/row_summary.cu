@@ -1,4 +1,5 @@
 // What input checks need to know of each row. A warp takes a row.
+// Threads per item: 32
 
 __device__ inline unsigned column_hash(Count column) {
   const unsigned mixed = unsigned(column + 1) * 0x9E3779B1u;

@@ -3,6 +3,7 @@
 //
 // The k-th smallest of the minima of 2k strided groups bounds the k-th smallest of the row, and usually closely.
 // So one pass finds that bound, a second collects what is below it, and those few are ranked by counting.
+// Threads per item: 128
 
 using Key = unsigned long long;  // the distance, then the reference: no two are equal
 

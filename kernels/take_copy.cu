@@ -1,4 +1,5 @@
 // Copies the values that take_count counted, in their stored order. A warp takes a row.
+// Threads per item: 32
 
 extern "C" __global__ void take_copy(BLOCK, Count n_rows, const int* rows, const int* place, const Index* out_starts,
                                      float* out_values, Index* out_columns) {

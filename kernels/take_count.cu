@@ -1,5 +1,6 @@
 // How many values each chosen row of a sparse block keeps. A warp takes a row.
 // place holds each column's new number, or -1. Null rows or place mean all.
+// Threads per item: 32
 
 extern "C" __global__ void take_count(BLOCK, Count n_rows, const int* rows, const int* place, Count* counts) {
   const Count i = thread_number() / WARP;

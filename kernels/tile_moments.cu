@@ -1,5 +1,6 @@
 // Adds to the column sums and sums of squares of each tile: a run of `rows` that share a group.
 // A thread block takes a tile, one row at a time. moments is tiles x 2 x width. ceiling may be null.
+// Threads per item: 256
 
 extern "C" __global__ void tile_moments(BLOCK, const int* rows, const int* tile_starts, const int* tile_groups,
                                         const float* __restrict__ ceiling, double* moments) {

@@ -29,6 +29,7 @@ def launch_faulty(emulator):
 
 def test_every_kernel_file_is_listed():
     assert {file.stem for file in FOLDER.glob("*.cu")} == set(THREADS_PER_ITEM)
+    assert all(threads == 1 or threads % 32 == 0 for threads in THREADS_PER_ITEM.values())
 
 
 def test_every_kernel_compiles_for_a100_and_h100(tmp_path):
