@@ -20,7 +20,7 @@ _HOMES = {
     "Reference": "api.reference",
     "scaeqn": "api.scaeqn",
 }
-_SUBPACKAGES = ("datasets", "io", "metrics", "pl")
+_SUBPACKAGES = ("datasets", "errors", "io", "metrics", "pl", "report")
 
 __all__ = ["Reference", "__version__", "canek", "corrected", "quantnorm", "scaeqn"]
 

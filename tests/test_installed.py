@@ -47,3 +47,9 @@ assert (new.obs["canek_label"].astype(str) == new.obs["cell_type"].astype(str)).
 print("checked")
 """
     assert run("-c", "\n".join([*steps, checks])).endswith("checked\n")
+
+
+def test_documented_names_exist_after_a_plain_import(run):
+    names = ["report.write_report", "errors.InputError", "io.read_input", "metrics.compare", "datasets.simulate"]
+    for name in names:
+        assert run("-c", f"import gpucorrect; print(gpucorrect.{name}.__name__)").strip() == name.partition(".")[2]

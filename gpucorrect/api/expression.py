@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from gpucorrect.api.batches import BatchLabels
 from gpucorrect.api.options import check_choice, listed
 from gpucorrect.backends import device_of
 from gpucorrect.backends.protocol import Backend, Dense, Indices, RowSummary
@@ -90,7 +91,13 @@ def read_embedding(adata: AnnData, basis: str, backend: Backend) -> tuple[Dense,
 
 
 def read_expression(
-    adata: AnnData, array: Any, backend: Backend, *, layer: str | None, normalize: Normalize
+    adata: AnnData,
+    array: Any,
+    backend: Backend,
+    *,
+    layer: str | None,
+    normalize: Normalize,
+    batches: BatchLabels | None = None,
 ) -> Expression:
     """`array` is `stored_matrix(adata, layer)`."""
     check_choice("normalize", normalize, ("auto", True, False))

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from gpucorrect._version import __version__
-from gpucorrect.cli.session import session
+from gpucorrect.cli.session import WORDS, session
 
 COMMANDS = {
     "correct": "Remove batch effects from one or more files.",
@@ -29,6 +29,7 @@ class LazyGroup(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> Any:
+        ctx.meta[WORDS] = list(ctx.args)
         with session(quiet=ctx.params["quiet"]):
             return super().invoke(ctx)
 

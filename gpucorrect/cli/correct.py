@@ -1,6 +1,7 @@
 """`gpucorrect correct`."""
 
 import inspect
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import gpucorrect
 from gpucorrect.cli.files import Files
 from gpucorrect.cli.options import PATH, given, shared_options
 from gpucorrect.errors import InputError
+from gpucorrect.io.atomic import REFERENCE, REPORT
 
 
 @click.command()
@@ -62,10 +64,9 @@ def correct(
         raise click.UsageError("--label-key serves --report and --save-reference. The correction never reads labels.")
     options |= {"mask_var": None} if all_genes else {}
 
-    with files.checked("correct", also_writes=[report, save_reference]) as facts:
+    with files.checked("correct", also_writes=[(report, REPORT), (save_reference, REFERENCE)]) as facts:
         from gpucorrect.api.options import listed
         from gpucorrect.cli.job import Job
-        from gpucorrect.progress import logger
 
         function, key = getattr(gpucorrect, method), options.get("key_added", method)
         if foreign := [name for name in options if name not in inspect.signature(function).parameters]:
@@ -75,12 +76,11 @@ def correct(
             raise InputError(f"--label-key: {label_key!r} is not a column of obs. The columns are: {listed(columns)}.")
         on_embedding = "basis" in options
         holds_matrix = method == "canek" and options.get("flavor") == "paper" and not on_embedding
-        facts |= job.run(partial(function, **options), key, lazy=on_embedding, holds_matrix=holds_matrix)
+        sides: dict[Path, Callable[[Path], Any]] = {}
         if save_reference is not None:
-            gpucorrect.Reference.from_adata(job.adata, key=key, label_key=label_key).save(save_reference)
-            logger.info("Wrote the reference %s.", save_reference)
+            freeze = partial(gpucorrect.Reference.from_adata, job.adata, key=key, label_key=label_key)
+            sides[save_reference] = lambda draft: freeze().save(draft)
         if report is not None:
-            from gpucorrect.report import write_report
-
-            write_report(job.adata, report, batch_key=options.get("batch_key", "batch"), label_key=label_key)
-            logger.info("Wrote the report %s.", report)
+            keys = {"batch_key": options.get("batch_key", "batch"), "label_key": label_key}
+            sides[report] = partial(gpucorrect.report.write_report, job.adata, **keys)
+        facts |= job.run(partial(function, **options), key, sides=sides, lazy=on_embedding, holds_matrix=holds_matrix)

@@ -9,7 +9,7 @@ import click
 from gpucorrect.cli.options import PATH, given
 from gpucorrect.cli.session import logger
 from gpucorrect.errors import InputError
-from gpucorrect.io import check_destinations
+from gpucorrect.io.atomic import REPORT, check_destinations, check_kind
 
 
 @click.command()
@@ -52,12 +52,13 @@ def evaluate(
     check_destinations([output], [path])
     if output is not None and output.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"The report is a web page, so its name must end in .html, unlike {output}.")
+    check_kind(output, REPORT)
 
-    from gpucorrect.io import read_input
+    from gpucorrect.io.inputs import open_input
     from gpucorrect.metrics.table import Comparison
     from gpucorrect.report.findings import findings, table_text
 
-    comparison = Comparison(read_input(path, lazy=True), **given(options))
+    comparison = Comparison(open_input(path), **given(options))
     table = comparison.table(**given({"within": within, "n_dims": n_dims, "n_scored": n_scored}))
     if as_json:
         click.echo(table.to_json(orient="index", indent=2))

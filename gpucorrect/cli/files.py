@@ -6,8 +6,11 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+import click
+
+from gpucorrect.cli.session import WORDS
 from gpucorrect.cli.summary import STANDARD_OUTPUT, summarized
-from gpucorrect.io.atomic import check_apart, check_destinations
+from gpucorrect.io.atomic import SUMMARY, Kind, check_apart, check_destinations, check_kind
 
 
 @dataclass(frozen=True)
@@ -27,15 +30,27 @@ class Files:
     def take_from(cls, options: dict[str, Any]) -> "Files":
         return cls(**{field.name: options.pop(field.name) for field in fields(cls)})
 
+    @property
+    def output_may_be_an_input(self) -> bool:
+        """In `-o *.h5ad`, the shell makes the first data file the output."""
+        words = click.get_current_context().meta[WORDS]
+        return any(
+            word in ("-o", "--output") and Path(following) in self.inputs
+            for word, following in zip(words, words[2:], strict=False)
+        )
+
     @contextmanager
     def checked(
-        self, command: str, *, also_reads: Sequence[Path] = (), also_writes: Sequence[Path | None] = ()
+        self, command: str, *, also_reads: Sequence[Path] = (), also_writes: Sequence[tuple[Path | None, Kind]] = ()
     ) -> Iterator[dict[str, Any]]:
         """Refuse bad destinations before the slow imports, then keep the summary, whose facts the block adds to."""
-        reads, writes = [*self.inputs, *self.metadata, *also_reads], [self.output, *also_writes]
+        reads, writes = [*self.inputs, *self.metadata, *also_reads], [self.output, *(path for path, _ in also_writes)]
         summary = None if self.summary == STANDARD_OUTPUT else self.summary
         check_apart([*writes, summary])
         check_destinations([summary], reads)  # a failure is written to the summary, so it is checked first
+        check_kind(summary, SUMMARY)
         with summarized(self.summary, command=command, inputs=self.inputs, output=self.output) as facts:
             check_destinations(writes, reads)
+            for path, kind in also_writes:
+                check_kind(path, kind)
             yield facts

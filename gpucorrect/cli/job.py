@@ -4,7 +4,7 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
@@ -19,10 +19,11 @@ from gpucorrect.api.slots import DENSE_LIMIT_BYTES
 from gpucorrect.cli.files import Files
 from gpucorrect.errors import InputError
 from gpucorrect.io import atomic_path
-from gpucorrect.io.inputs import read_inputs
+from gpucorrect.io.containers import holds_results, size_on_disk
+from gpucorrect.io.inputs import is_container, read_inputs
 from gpucorrect.io.matrices import estimated_bytes
 from gpucorrect.io.tables import TableOptions
-from gpucorrect.io.write import Output, size_on_disk
+from gpucorrect.io.write import Output
 from gpucorrect.matrix.source import streamed_bytes
 from gpucorrect.matrix.stored import StoredMatrix, is_stored
 from gpucorrect.progress import logger
@@ -45,6 +46,11 @@ class Job:
     @classmethod
     def read(cls, files: Files, options: dict[str, Any]) -> "Job":
         """`options` are the method's keywords. With several inputs, their `batch_key` may name a new column."""
+        if files.output_may_be_an_input and is_container(files.output) and not holds_results(files.output):
+            raise InputError(
+                f"{files.output} holds uncorrected data, and -o stands before the inputs, as in `-o *.h5ad`. "
+                "To replace it, put -o after them."
+            )
         keys, layer = options.get("batch_key", []), options.get("layer")
         adata, origin = read_inputs(
             files.inputs,
@@ -58,12 +64,19 @@ class Job:
         return cls(adata, files, Output(files.output, origin, files.compress), layer)
 
     def run(
-        self, method: Callable[..., Any], key: str, *, lazy: bool = False, holds_matrix: bool = False
+        self,
+        method: Callable[..., Any],
+        key: str,
+        *,
+        sides: Mapping[Path, Callable[[Path], Any]] | None = None,
+        lazy: bool = False,
+        holds_matrix: bool = False,
     ) -> dict[str, Any]:
         """Call `method(adata, expression=...)`, write the output, and return the facts for the summary.
 
         The layer is never held: it is computed from the compact correction as it is written. `lazy` is for a method
-        that corrects genes only when it is asked for a layer.
+        that corrects genes only when it is asked for a layer. `sides` write further outputs to the path they are given.
+        Nothing is replaced until every output is complete.
         """
         _import_igraph_without_plotting()
         adata, asked = self.adata, self.files.expression
@@ -80,8 +93,12 @@ class Job:
             compact = f"{key}_vectors" in adata.varm
             layers = {key: corrected_matrix(adata, key)} if dense and compact else {}
             self._check_disk(sum(layer.nbytes for layer in layers.values()))
-            with atomic_path(self.output.path) as draft:
-                self.output.write(adata, draft, layers)
+            with ExitStack() as drafts:
+                for path, write in (sides or {}).items():
+                    write(drafts.enter_context(atomic_path(path)))
+                self.output.write(adata, drafts.enter_context(atomic_path(self.output.path)), layers)
+        for path in sides or {}:
+            logger.info("Wrote %s.", path)
         self._explain(key, dense=bool(layers), compact=compact)
         return self._facts(key, "dense" if layers else "compact" if compact else "none")
 

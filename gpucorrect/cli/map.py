@@ -25,7 +25,7 @@ def map(reference: Path, key: str, label_key: str | None, **options: Any) -> Non
     files, options = Files.take_from(options), given(options)
     with files.checked("map", also_reads=[reference]) as facts:
         from gpucorrect.cli.job import Job
-        from gpucorrect.io.inputs import is_container, read_input
+        from gpucorrect.io.inputs import is_container, open_input
         from gpucorrect.progress import logger
 
         facts["reference"] = reference
@@ -36,7 +36,7 @@ def map(reference: Path, key: str, label_key: str | None, **options: Any) -> Non
                 )
             frozen = gpucorrect.Reference.load(reference)
         else:
-            frozen = gpucorrect.Reference.from_adata(read_input(reference, lazy=True), key=key, label_key=label_key)
+            frozen = gpucorrect.Reference.from_adata(open_input(reference), key=key, label_key=label_key)
         job = Job.read(files, options)
         if options.setdefault("batch_key", "batch" if "batch" in job.adata.obs else None) is None:
             logger.info("There is no obs['batch'], so all cells are one batch. --batch-key names another column.")

@@ -23,6 +23,8 @@ from gpucorrect.resources import ResourceError, prepare_caches
 logger = logging.getLogger("gpucorrect")
 
 OBJECTS_BETWEEN_COLLECTIONS = 50_000
+WORDS = "gpucorrect.words"
+"""Where click's context keeps the subcommand's arguments, in the order typed."""
 
 
 class ExitCode(IntEnum):

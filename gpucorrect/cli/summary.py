@@ -13,7 +13,7 @@ import psutil
 
 from gpucorrect._version import __version__
 from gpucorrect.cli.session import as_failure
-from gpucorrect.io import atomic_path
+from gpucorrect.io.atomic import SUMMARY, atomic_path
 
 SUMMARY_FORMAT = 1
 STANDARD_OUTPUT = Path("-")
@@ -33,7 +33,7 @@ def summarized(path: Path | None, **facts: Any) -> Iterator[dict[str, Any]]:
         if path == STANDARD_OUTPUT:
             click.echo(text)
         elif path is not None:
-            with atomic_path(path) as draft:
+            with atomic_path(path, SUMMARY) as draft:
                 draft.write_text(text + "\n")
 
     try:

@@ -1,21 +1,33 @@
-"""Outputs that appear whole or not at all, and never in place of an input."""
+"""Outputs that appear whole or not at all, and never in place of an input or of a file of another kind."""
 
-import ctypes
 import glob
 import os
+import re
 import shutil
-import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import combinations
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from gpucorrect.errors import InputError
 
-AT_FDCWD, RENAME_EXCHANGE = -100, 2
 LOCK_NAME = ".writing"
+
+
+class Kind(NamedTuple):
+    """A side output, which may have any name, and so is known by how it begins."""
+
+    name: str
+    beginning: bytes
+    suffix: str | None = None
+    """One that no data has."""
+
+
+REPORT = Kind("a web page", rb"(?i)\s*<(!doctype )?html", ".html")
+SUMMARY = Kind("a summary", rb'(?s)\s*\{.*"status"')
+REFERENCE = Kind("a saved reference", rb"(?s)PK.{28}gpucorrect_reference_format")
 
 
 def is_zarr(path: Path) -> bool:
@@ -40,25 +52,45 @@ def check_apart(outputs: Iterable[Path | None]) -> None:
             raise InputError(f"The outputs {first} and {second} would be written over each other.")
 
 
+def check_kind(path: str | Path | None, kind: Kind) -> None:
+    """An option that is typed as a flag before *.h5ad gets the first data file as its value."""
+    if path is None or not (target := Path(path).resolve()).exists():
+        return
+    if target.is_file():
+        with target.open("rb") as file:
+            head = file.read(1024)
+        if not head or re.match(kind.beginning, head) or target.suffix.lower() == kind.suffix:
+            return
+    raise InputError(f"{path} exists and is not {kind.name}, so it is not replaced by one. Choose another name.")
+
+
 @contextmanager
-def atomic_path(path: str | Path) -> Iterator[Path]:
+def atomic_path(path: str | Path, kind: Kind | None = None) -> Iterator[Path]:
     """A free path of the same name, for a file or a Zarr store, that replaces `path` if the block succeeds."""
     _check_replaceable(Path(path))
+    if kind is not None:
+        check_kind(path, kind)
     target = Path(path).resolve()
-    prefix = f".{target.name[:100]}.partial-"
+    with folder_beside(target, "partial") as folder:
+        yield (draft := folder / Path(path).name)
+        if target.exists() and target.is_dir() == draft.is_dir():
+            shutil.copymode(target, draft)
+        _replace(draft, target)
+
+
+@contextmanager
+def folder_beside(target: Path, purpose: str) -> Iterator[Path]:
+    """A hidden, temporary folder. Those that killed runs left, which may be large, are removed first."""
+    prefix = f".{target.name[:100]}.{purpose}-"
     for earlier in target.parent.glob(f"{glob.escape(prefix)}*/{LOCK_NAME}"):
-        with suppress(OSError), earlier.open("r+b") as lock:  # a killed run cannot remove its draft, which may be large
+        with suppress(OSError), earlier.open("r+b") as lock:
             if _take(lock):
                 shutil.rmtree(earlier.parent)
     folder = Path(tempfile.mkdtemp(prefix=prefix, dir=target.parent))
     try:
         with (folder / LOCK_NAME).open("wb") as lock:
             _take(lock)
-            draft = folder / Path(path).name
-            yield draft
-            if target.exists() and target.is_dir() == draft.is_dir():
-                shutil.copymode(target, draft)
-            _replace(draft, target)
+            yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
@@ -101,16 +133,12 @@ def _take(lock: BinaryIO) -> bool:
 def _replace(draft: Path, target: Path) -> None:
     if not target.exists() or not (target.is_dir() or draft.is_dir()):
         draft.replace(target)
-    elif not _exchange(draft, target):
-        # Outside the draft's folder, so that a kill between the two renames leaves it to be found.
-        earlier = target.rename(target.with_name(f"{target.name}.earlier-{os.getpid()}"))
-        try:
-            draft.rename(target)
-        finally:
+        return
+    # A folder cannot be renamed over another. A kill between the two renames leaves the earlier one in plain sight.
+    earlier = target.with_name(f"{target.name}.earlier-{os.getpid()}")
+    try:
+        target.rename(earlier)
+        draft.rename(target)
+    finally:
+        if earlier.exists():
             earlier.rename(draft if target.exists() else target)
-
-
-def _exchange(first: Path, second: Path) -> bool:
-    """Swap two names in one step, where the system can: a folder cannot be renamed over another."""
-    swap = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
-    return swap is not None and swap(AT_FDCWD, bytes(first), AT_FDCWD, bytes(second), RENAME_EXCHANGE) == 0

@@ -1,6 +1,10 @@
 """AnnData's own formats, .h5ad and .zarr, opened so that their large matrices stay on disk."""
 
+import os
 import warnings
+import weakref
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +13,18 @@ import h5py
 import zarr
 
 from gpucorrect.errors import InputError
+from gpucorrect.io.atomic import folder_beside
 from gpucorrect.matrix import hdf5
+from gpucorrect.progress import logger
 
 MAPPINGS = ("layers", "obsm", "varm", "obsp", "varp", "uns")
 WIDEST_EMBEDDING = 512
 """A dense entry of obsm that is wider is another matrix."""
 
 
-def read_container(path: Path, *, lazy: bool) -> ad.AnnData:
-    root = _open(path)
+def read_container(path: Path, *, lazy: bool, may_be_overwritten: bool) -> ad.AnnData:
+    at_risk = lazy and may_be_overwritten and path.is_dir() and os.access(path, os.W_OK)
+    root = _open_snapshot(path) if at_risk else _open(path)
     if "obs" not in root or "var" not in root:
         raise InputError(f"{path} is not an AnnData: it has no obs and var.")
     with warnings.catch_warnings():
@@ -41,6 +48,27 @@ def can_be_copied(path: Path) -> bool:
     return _has_frames(root)
 
 
+def holds_results(path: Path) -> bool:
+    records = _open(path).get("uns", {})
+    return any(_is_group(record := records[name]) and "providers" in record for name in records)
+
+
+def size_on_disk(path: Path) -> int:
+    return sum(file.stat().st_size for file in _files(path))
+
+
+def copy_files(source: Path, target: Path, copy: Callable[[Path, Path], Any]) -> None:
+    """Contents only: links are followed, and a read-only input gives a copy that can be written to."""
+    for file in _files(source):
+        (twin := target / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+        copy(file.resolve(), twin)
+
+
+def _files(path: Path) -> list[Path]:
+    inside = (Path(folder, name) for folder, _, names in os.walk(path, followlinks=True) for name in names)
+    return list(inside) if path.is_dir() else [path]
+
+
 def _open(path: Path) -> Any:
     """By absolute path, which also holds for Dask workers."""
     return (
@@ -48,6 +76,20 @@ def _open(path: Path) -> Any:
         if path.is_dir()
         else hdf5.open_file(path.absolute())
     )
+
+
+def _open_snapshot(path: Path) -> Any:
+    """anndata's write_zarr empties its target before it reads a matrix. Hard links keep the chunks for free."""
+    with ExitStack() as cleanup:
+        try:
+            links = cleanup.enter_context(folder_beside(path.resolve(), "reading")) / path.name
+            copy_files(path, links, os.link)
+        except OSError as error:
+            logger.warning("Do not write to %s while its data is in use: it cannot be linked (%s).", path, error)
+            return _open(path)
+        root = _open(links)
+        weakref.finalize(root.store, cleanup.pop_all().close)
+        return root
 
 
 def _is_group(node: Any) -> bool:

@@ -27,19 +27,24 @@ FORMATS = ".h5ad, .zarr, 10x .h5, 10x matrix folders, and .csv, .tsv or .txt tab
 INPUT_COLUMN = "input"
 
 
-def read_input(
-    path: str | Path,
+def read_input(path: str | Path, *, lazy: bool = False, tables: TableOptions | None = None) -> ad.AnnData:
+    """Open one data set. With `lazy`, the matrices of an .h5ad or .zarr stay on disk."""
+    return open_input(Path(path), lazy=lazy, tables=tables, may_be_overwritten=True)
+
+
+def open_input(
+    path: Path,
     *,
-    lazy: bool = False,
+    lazy: bool = True,
     tables: TableOptions | None = None,
     share_known: Callable[[pd.Index], float] | None = None,
+    may_be_overwritten: bool = False,
 ) -> ad.AnnData:
-    """Open one data set. With `lazy`, the matrices of an .h5ad or .zarr stay on disk."""
-    path = Path(path)
+    """For commands, which never write to an input."""
     with _reading(path):
         suffix = Path(path.name.lower().removesuffix(".gz")).suffix
         if is_container(path):
-            return read_container(path, lazy=lazy)
+            return read_container(path, lazy=lazy, may_be_overwritten=may_be_overwritten)
         if path.is_dir() or suffix == ".mtx":
             return read_tenx_folder(path)
         if h5py.is_hdf5(path):
@@ -69,7 +74,7 @@ def read_inputs(
     samples, origin = {}, None
     for path, name, table in zip(paths, sample_names(paths), annotations, strict=True):
         share_known = None if table is None else partial(table.share_known, name)
-        samples[name] = adata = read_input(path, lazy=True, tables=tables, share_known=share_known)
+        samples[name] = adata = open_input(path, tables=tables, share_known=share_known)
         if not adata.n_obs:
             raise InputError(f"{path} has 0 cells.")
         if len(paths) == 1 and is_container(path) and can_be_copied(path):

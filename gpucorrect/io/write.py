@@ -16,7 +16,7 @@ import pandas as pd
 import zarr
 
 from gpucorrect.backends import get_backend
-from gpucorrect.io.containers import MAPPINGS
+from gpucorrect.io.containers import MAPPINGS, copy_files, size_on_disk
 from gpucorrect.io.matrices import estimated_bytes, set_encoding, write_dense, write_value
 from gpucorrect.matrix.corrected import CorrectedMatrix
 
@@ -61,7 +61,7 @@ class Output:
         """Matrices are streamed, `layers` among them."""
         template, options = self._template, {"compression": "gzip"} if self.compress and not self.is_zarr else {}
         if template is not None:
-            _copy(template.path, draft)
+            copy_files(template.path, draft, shutil.copyfile)
         with (_zarr_store if self.is_zarr else _hdf5_file)(draft) as root:
             if template is None:
                 set_encoding(root, "anndata", "0.1.0")
@@ -92,15 +92,6 @@ class Output:
         }
 
 
-def size_on_disk(path: Path) -> int:
-    return sum(file.stat().st_size for file in _files(path))
-
-
-def _files(path: Path) -> list[Path]:
-    inside = (Path(folder, name) for folder, _, names in os.walk(path, followlinks=True) for name in names)
-    return list(inside) if path.is_dir() else [path]
-
-
 def _elements(adata: ad.AnnData) -> dict[str, Any]:
     """By their paths in a container."""
     elements = {"obs": adata.obs, "var": adata.var} | ({} if adata.X is None else {"X": adata.X})
@@ -109,13 +100,6 @@ def _elements(adata: ad.AnnData) -> dict[str, Any]:
     if (raw := adata.raw) is not None:
         elements |= {"raw/X": raw.X, "raw/var": raw.var, "raw/varm": dict(raw.varm)}
     return elements
-
-
-def _copy(source: Path, target: Path) -> None:
-    """Contents only: links are followed, and a read-only input gives a copy that can be written to."""
-    for file in _files(source):
-        (copy := target / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, copy)
 
 
 @contextmanager

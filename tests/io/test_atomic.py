@@ -18,10 +18,7 @@ def read(path):
 
 
 @pytest.mark.parametrize("name", ["out.h5ad", "out.zarr"])
-@pytest.mark.parametrize("can_exchange", [True, False])
-def test_all_or_nothing(name, can_exchange, tmp_path, monkeypatch):
-    if not can_exchange:
-        monkeypatch.setattr("gpucorrect.io.atomic._exchange", lambda *_: False)
+def test_all_or_nothing(name, tmp_path):
     path = tmp_path / name
     write(path, "old")
 
