@@ -11,6 +11,8 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from gpucorrect.backends.counts import CountOperations
+
 Dense: TypeAlias = Any
 """A float32 array on the backend's device: NumPy or CuPy."""
 Sparse: TypeAlias = Any
@@ -45,7 +47,7 @@ class Components(NamedTuple):
     variance: Dense
 
 
-class Backend(Protocol):
+class Backend(CountOperations, Protocol):
     """One device. Equal input gives equal output, bit for bit, and no operation changes its input.
 
     An `out` argument is `Dense`, in C order, and shares no memory with the input.

@@ -7,11 +7,12 @@ import scipy.sparse as sp
 
 from gpucorrect.backends import device_of
 from gpucorrect.backends.cpu import fuzzy, graphs, median, neighbors, pairs, pca, products, rows, threads
+from gpucorrect.backends.cpu.counts import CpuCounts
 from gpucorrect.backends.host import csr
 from gpucorrect.backends.protocol import Block
 
 
-class CpuBackend:
+class CpuBackend(CpuCounts):
     """See `Backend` for what each operation means."""
 
     device = "cpu"

@@ -11,6 +11,7 @@ import cupy as cp
 
 from gpucorrect.backends.cpu import graphs
 from gpucorrect.backends.cuda import arrays, fuzzy, median, memory, neighbors, pca, products, rows
+from gpucorrect.backends.cuda.counts import CudaCounts
 from gpucorrect.backends.cuda.neighbors import Search
 from gpucorrect.backends.protocol import Block, Components, Dense, Indices
 from gpucorrect.progress import logger
@@ -45,7 +46,7 @@ def _adapter(name: str, package: str) -> Any:
         cp.cuda.set_allocator(allocator)  # importing cuML replaces it for the whole process
 
 
-class CudaBackend:
+class CudaBackend(CudaCounts):
     """See `Backend` for what each operation means."""
 
     xp: Any = cp

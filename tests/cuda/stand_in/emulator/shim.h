@@ -116,6 +116,11 @@ T __shfl_down_sync(unsigned mask, T value, unsigned step, int = 32, int line = _
   });
 }
 
+template <class T>
+T __shfl_sync(unsigned mask, T value, int from, int = 32, int line = __builtin_LINE()) {
+  return emulator::exchange(mask, value, line, [&](auto offer_of) { return offer_of(unsigned(from) % emulator::LANES); });
+}
+
 inline unsigned __ballot_sync(unsigned mask, bool vote, int line = __builtin_LINE()) {
   return emulator::exchange(mask, vote, line, [](auto offer_of) {
     unsigned votes = 0;
@@ -130,5 +135,7 @@ inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, b
 
 // Whole numbers only: a kernel that adds floats atomically does not compile.
 inline int atomicAdd(int* at, int value) { return (*at += value) - value; }
+inline void atomicAdd(unsigned long long* at, unsigned long long value) { *at += value; }
+inline void atomicOr(unsigned* at, unsigned value) { *at |= value; }
 inline void atomicMin(unsigned* at, unsigned value) { *at = value < *at ? value : *at; }
 inline void atomicMax(unsigned* at, unsigned value) { *at = value > *at ? value : *at; }

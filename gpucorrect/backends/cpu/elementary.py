@@ -1,0 +1,53 @@
+"""Functions without branches or calls, so that the loops around them vectorise. The C library's do not."""
+
+from typing import Any
+
+import numpy as np
+from numba import float32, int32, uint32, uint64
+
+from gpucorrect.backends.cpu.threads import kernel
+
+LN2_HIGH, LN2_LOW = np.float32(0.693359375), np.float32(-2.12194440e-4)
+ONE_BITS, ROOT_HALF_BITS = 0x3F800000, 0x3F3504F3
+
+
+@kernel(fastmath={"contract"})
+def expm1(x: Any) -> Any:
+    """For float32 from 0 to 88: a power of two times a Taylor series."""
+    power = np.floor(x * float32(1 / np.log(2)) + float32(0.5))
+    rest = x - power * LN2_HIGH - power * LN2_LOW
+    series = float32(1 / 120) + rest * (float32(1 / 720) + rest * float32(1 / 5040))
+    series = float32(1 / 2) + rest * (float32(1 / 6) + rest * (float32(1 / 24) + rest * series))
+    doubled = np.int32((int32(power) + 127) << 23).view(np.float32)
+    return doubled * (rest + rest * rest * series) + (doubled - float32(1))
+
+
+@kernel(fastmath={"contract"})
+def log1p(x: Any) -> Any:
+    """For float32 of 0 or more: the exponent, plus the series of 2 artanh for the mantissa."""
+    whole = np.float32(x + float32(1))
+    bits = int32(whole.view(np.int32) + (ONE_BITS - ROOT_HALF_BITS))
+    power = float32(int32((bits >> 23) - 127))
+    mantissa = np.int32((bits & 0x7FFFFF) + ROOT_HALF_BITS).view(np.float32)
+    rest = x if power == 0 else mantissa - float32(1)  # adding 1 has rounded a small x
+    s = rest / (rest + float32(2))
+    square = s * s
+    series = float32(2 / 3) + square * (float32(2 / 5) + square * (float32(2 / 7) + square * float32(2 / 9)))
+    return power * LN2_HIGH + (power * LN2_LOW + s * (float32(2) + square * series))
+
+
+@kernel()
+def scramble(bits: Any) -> Any:
+    """32 bits that look random, one to one."""
+    bits = uint32(uint32(bits ^ (uint32(bits) >> uint32(16))) * uint32(0x85EBCA6B))
+    bits = uint32(uint32(bits ^ (bits >> uint32(13))) * uint32(0xC2B2AE35))
+    return uint32(bits ^ (bits >> uint32(16)))
+
+
+@kernel()
+def count_bits(word: Any) -> Any:
+    """The compiler turns this into one instruction."""
+    word = word - ((word >> uint64(1)) & uint64(0x5555555555555555))
+    word = (word & uint64(0x3333333333333333)) + ((word >> uint64(2)) & uint64(0x3333333333333333))
+    word = (word + (word >> uint64(4))) & uint64(0x0F0F0F0F0F0F0F0F)
+    return (word * uint64(0x0101010101010101)) >> uint64(56)

@@ -1,0 +1,94 @@
+// Corrected counts, as CSR. A warp takes a row, and the kernel runs twice.
+// With null out_starts it sets a bit for each column that is stored and for each that will be, and counts the latter.
+// Then it draws the same values again, and writes each at the rank of its bit.
+// Threads per item: 32
+
+enum { UNIT, TOTAL, DETECTED, KEY, SMALLEST, WITNESS, WITNESS_VALUE, CLUSTER, GROUP, SCALE, GAIN, N_FIELDS };
+constexpr int N_BANDS = 11;
+constexpr unsigned STEP = 0x9E3779B1u;
+
+__device__ inline unsigned scramble(unsigned bits) {
+  bits = (bits ^ (bits >> 16)) * 0x85EBCA6Bu;
+  bits = (bits ^ (bits >> 13)) * 0xC2B2AE35u;
+  return bits ^ (bits >> 16);
+}
+
+// From the upper 22 bits; the lower 10 choose a gene within a band.
+__device__ inline float uniform(unsigned bits) { return float(bits >> 10) * (1.0f / (1 << 22)); }
+
+__device__ inline float encoded(float linear, float log_base) {
+  return log_base != 0 ? log1pf(linear) / log_base : linear;
+}
+
+// marks is rows x 3 x words, zero at first: stored columns, output columns, and output columns in earlier words.
+extern "C" __global__ void redraw(BLOCK, Count n_rows, const float* cells, const float* factors,
+                                  const float* __restrict__ all_ratios, const float* __restrict__ all_sources,
+                                  const int* __restrict__ all_orders, const int* band_ends,
+                                  const int* __restrict__ gene_of, const int* __restrict__ column_of, Count n_genes,
+                                  double base_in, double base_out, Count counts, unsigned* marks, Count* lengths,
+                                  const int* out_starts, float* out, int* out_columns) {
+  const Count i = thread_number() / WARP;
+  if (i >= n_rows) return;
+  const int lane = threadIdx.x % WARP;
+  const Row row(columns, starts, width, i);
+  const Count words = width / 32 + 1;
+  unsigned *stored = marks + 3 * i * words, *present = stored + words, *before = present + words;
+  const auto emit = [&](Count column, float value) {
+    const unsigned bit = 1u << column % 32;
+    if (!out_starts) {
+      atomicOr(present + column / 32, bit);
+      return;
+    }
+    const Count to = out_starts[i] + before[column / 32] + __popc(present[column / 32] & (bit - 1));
+    out[to] = value;
+    out_columns[to] = int(column);
+  };
+
+  const float* cell = cells + i * N_FIELDS;
+  const Count group = Count(cell[GROUP]), cluster = group < 0 ? 0 : Count(cell[CLUSTER]);
+  const float *ratios = all_ratios + (group < 0 ? 0 : group) * n_genes, *sources = all_sources + 2 * cluster * n_genes;
+  const float log_base_in = base_in, log_base_out = base_out, factor = factors[i];
+  const float per_unit = 1 / cell[UNIT], scale = cell[SCALE], gain = cell[GAIN], depth = cell[TOTAL] * per_unit * gain;
+  unsigned key = scramble(unsigned(cell[KEY]));
+  for (Count at = row.begin + lane; at < row.end; at += WARP) {
+    const float value = values[at];
+    if (!(value > 0)) continue;
+    const Count column = row.column(at);
+    if (!out_starts) atomicOr(stored + column / 32, 1u << column % 32);
+    const int gene = gene_of[column];
+    const float ratio = gene < 0 || group < 0 ? 0 : ratios[gene];
+    const float linear = log_base_in != 0 ? expm1f(fminf(value * log_base_in, 80.0f)) : value;
+    const float count = linear * per_unit, pieces = fmaxf(rintf(count), 1.0f);
+    float share = ratio > 0 ? (scale - ratio) / ratio : 0;
+    if (share > 0) share *= sources[2 * gene + 1] + depth * sources[2 * gene] / ((share + 1) * count);
+    const float kept = pieces + floorf(fmaf(share, pieces, uniform(scramble(key + unsigned(gene) * STEP))));
+    const float change = kept / pieces * (ratio > 0 ? 1 / gain : 1);
+    const bool same = change == 1 && factor == 1 && log_base_in == log_base_out;
+    if (kept > 0) emit(column, counts ? kept : same ? value : encoded(linear * factor * change, log_base_out));
+  }
+  __syncwarp();  // other lanes marked the stored columns
+
+  key = scramble(~unsigned(cell[KEY]));
+  for (int band = 0, start = 0; group >= 0 && band < N_BANDS; band++) {
+    const int end = band_ends[cluster * N_BANDS + band], stride = 1 << band;
+    for (int first = start + lane * stride; first < end; first += WARP * stride) {
+      const unsigned bits = scramble(key + unsigned(first) * STEP);
+      const int place = first + int(bits & unsigned(stride - 1));
+      if (place >= end) continue;
+      const int gene = all_orders[cluster * n_genes + place], column = column_of[gene];
+      const float ratio = ratios[gene];
+      const float drawn = floorf(fmaf((scale - ratio) * sources[2 * gene], depth / scale * stride, uniform(bits)));
+      if (drawn < 1 || !(ratio > 0) || column < 0 || stored[column / 32] >> column % 32 & 1) continue;
+      emit(column, counts ? drawn : encoded(drawn * (cell[UNIT] * factor / gain), log_base_out));
+    }
+    start = end;
+  }
+  __syncwarp();
+  if (out_starts || lane) return;
+  unsigned total = 0;
+  for (Count word = 0; word < words; word++) {
+    before[word] = total;
+    total += __popc(present[word]);
+  }
+  lengths[i] = total;
+}

@@ -1,0 +1,34 @@
+// observed / expected, drawn towards 1 by a gamma prior that is fitted to each row. A warp takes a row.
+// Threads per item: 32
+
+extern "C" __global__ void shrunk_ratios(const float* __restrict__ observed, const float* __restrict__ expected,
+                                         const float* __restrict__ noise, const float* freedom, Count n_rows,
+                                         Count width, double margin, double significance, double half_weight,
+                                         double near, double far, float* out) {
+  const Count i = thread_number() / WARP;
+  if (i >= n_rows) return;
+  const int lane = threadIdx.x % WARP;
+  const float scatter = float(margin) * freedom[i];
+  float excess = 0, signal = 0, chance = 0;
+  for (Count at = i * width + lane; at < (i + 1) * width; at += WARP) {
+    if (!(expected[at] > 0)) continue;
+    const float seen = observed[at] / noise[at], due = expected[at] / noise[at];
+    const float padded = due + float(half_weight), weight = 1 / (padded * padded);
+    excess += fminf(((seen - due) * (seen - due) - scatter * due) * weight, 1.0f);
+    signal += due * due * weight;
+    chance += (2 * due + 1) * due * weight * weight;
+  }
+  for (int step = WARP / 2; step; step /= 2) {
+    excess += __shfl_sync(ALL_LANES, excess, lane ^ step);
+    signal += __shfl_sync(ALL_LANES, signal, lane ^ step);
+    chance += __shfl_sync(ALL_LANES, chance, lane ^ step);
+  }
+  const bool real = excess > float(significance) * scatter * sqrtf(chance);
+  const float variance = real ? excess / (signal + 1e-20f) : 0, reach = 0.5f * float(real ? near : far);
+  for (Count at = i * width + lane; at < (i + 1) * width; at += WARP) {
+    const float seen = observed[at] / noise[at], due = expected[at] / noise[at] + 1e-20f;
+    const float low = fmaxf(sqrtf(seen) - reach, 0.0f), high = sqrtf(seen) + reach;
+    const float ratio = (seen * variance + 1) / (due * variance + 1);
+    out[at] = expected[at] > 0 ? fminf(fmaxf(ratio, low * low / due), high * high / due) : 1;
+  }
+}
