@@ -1,6 +1,8 @@
 // What input checks need to know of each row. A warp takes a row.
 // Threads per item: 32
 
+constexpr float RESIDUE = 1e-5f;  // what rounding may leave of a zero
+
 __device__ inline unsigned column_hash(Count column) {
   const unsigned mixed = unsigned(column + 1) * 0x9E3779B1u;
   return (mixed ^ (mixed >> 15)) * 0x85EBCA6Bu;
@@ -20,7 +22,7 @@ extern "C" __global__ void row_summary(BLOCK, Count n_rows, double* total, bool*
     const float value = values[at];
     sum += value;
     top = fmaxf(top, value);
-    any_negative |= value < 0;
+    any_negative |= value < -RESIDUE;
     any_fraction |= value != floorf(value);
     if (value > 0) hashed += column_hash(row.column(at));
   }

@@ -15,7 +15,9 @@ from gpucorrect.backends.protocol import Backend, Dense, Indices, RowSummary
 from gpucorrect.errors import InputError
 from gpucorrect.matrix import Matrix, open_matrix
 from gpucorrect.methods.design import Design
-from gpucorrect.methods.scale import TARGET_TOTAL, Scale, detect_scale, log_normalized
+from gpucorrect.methods.scale import TARGET_TOTAL, Scale, log_normalized
+from gpucorrect.methods.scale.detection import Records, detect_scale
+from gpucorrect.methods.scale.survey import survey
 from gpucorrect.methods.variable_genes import N_VARIABLE_GENES, ranking_groups, variable_genes
 from gpucorrect.progress import logger
 
@@ -59,6 +61,14 @@ def stored_matrix(adata: AnnData, layer: str | None) -> Any:
     return adata.X if layer is None else adata.layers[layer]
 
 
+def no_matrix(adata: AnnData, owner: str) -> InputError:
+    layers = listed(name for name in adata.layers if name is not None)
+    return InputError(
+        f"{owner} has no expression matrix in X. Name one of its layers ({layers}) as the layer, or one of its "
+        f"embeddings in obsm ({listed(adata.obsm)}) as the basis."
+    )
+
+
 def stored_embedding(adata: AnnData, basis: str) -> Any:
     if basis not in adata.obsm:
         raise InputError(f"basis: {basis!r} is not in obsm. The entries are: {listed(adata.obsm)}.")
@@ -71,17 +81,23 @@ def stored_embedding(adata: AnnData, basis: str) -> Any:
 
 def open_checked(adata: AnnData, array: Any, name: str, backend: Backend) -> tuple[Matrix, RowSummary]:
     """One pass, which refuses anything but finite numbers."""
+    matrix = _open_numbers(array, name, backend)
+    return matrix, _finite(matrix.row_summary(), adata, name)
+
+
+def _open_numbers(array: Any, name: str, backend: Backend) -> Matrix:
     if array.dtype.kind not in "biuf":
         raise InputError(f"{name} holds values of type {array.dtype}, not real numbers.")
-    with np.errstate(over="ignore"):  # what float32 cannot hold is reported below
-        matrix = open_matrix(array, backend)
-        summary = matrix.row_summary()
+    return open_matrix(array, backend)
+
+
+def _finite(summary: RowSummary, adata: AnnData, name: str) -> RowSummary:
     if len(bad := np.flatnonzero(~np.isfinite(summary.total))):
         raise InputError(
             f"{name} has NaN or infinite values in {len(bad):,} of {adata.n_obs:,} cells, the first being "
             f"{adata.obs_names[bad[0]]!r}."
         )
-    return matrix, summary
+    return summary
 
 
 def read_embedding(adata: AnnData, basis: str, backend: Backend) -> tuple[Dense, RowSummary]:
@@ -99,21 +115,36 @@ def read_expression(
     normalize: Normalize,
     batches: BatchLabels | None = None,
 ) -> Expression:
-    """`array` is `stored_matrix(adata, layer)`."""
+    """`array` is `stored_matrix(adata, layer)`. The scale of each of the `batches` is judged on its own."""
     check_choice("normalize", normalize, ("auto", True, False))
     if array is None:
-        raise InputError(f"The data has no expression matrix. Its embeddings in obsm are: {listed(adata.obsm)}.")
+        raise no_matrix(adata, "The data")
     name = describe(layer)
-    matrix, summary = open_checked(adata, array, name, backend)
-    scale = detect_scale(summary)
-    if normalize is True and scale == "scaled":
+    matrix = _open_numbers(array, name, backend)
+    found = survey(matrix, np.zeros(adata.n_obs, np.int64) if batches is None else batches.codes)
+    summary = _finite(found.summary, adata, name)
+    names = ["one part"] if batches is None else [f"batch {one!r}" for one in batches.names]
+    scale, doubt = detect_scale(found, names, scanpy_records(adata))
+    if normalize == "auto" and doubt:
+        raise InputError(f"{name} {doubt} Or say whether to log-normalise it, with normalize=True or False.")
+    if normalize is True and summary.negative.any():
         raise InputError(f"normalize=True needs counts, but {name} has negative values.")
+    if normalize is True and scale != "counts":
+        scale = "linear"
+    elif doubt and scale == "linear":
+        scale = "log"
     normalized = scale in ("counts", "linear") if normalize == "auto" else normalize
     if normalized:
         held = "counts" if scale == "counts" else "values"
         logger.info("Log-normalising the %s in %s on the fly, to %d a cell.", held, name, TARGET_TOTAL)
         matrix = log_normalized(matrix, summary.total)
     return Expression(matrix, summary, scale, normalized, layer, device_of(array))
+
+
+def scanpy_records(adata: AnnData) -> Records:
+    """`sc.pp.log1p` leaves uns["log1p"], and `sc.pp.scale` leaves var["std"]."""
+    deviations = pd.to_numeric(adata.var["std"], errors="coerce").to_numpy(float) if "std" in adata.var else None
+    return Records("log1p" in adata.uns, deviations if deviations is not None and (deviations > 0).all() else None)
 
 
 def read_gene_mask(adata: AnnData, mask_var: Any) -> Indices | Default | None:

@@ -100,7 +100,7 @@ def quantnorm(
     array = stored_matrix(adata, layer)
     backend = get_backend(device, array)
     with backend.active():
-        expression = read_expression(adata, array, backend, layer=layer, normalize=normalize)
+        expression = read_expression(adata, array, backend, layer=layer, normalize=normalize, batches=labels)
         matrix = expression.matrix.with_genes(None if isinstance(genes, Default) else genes)
         groups = Groups.of(settle_tie(matrix, labels.design(expression.summary, 0), correlation))
         if backend.device == "cpu":

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from gpucorrect.api.expression import describe
+from gpucorrect.api.expression import no_matrix, scanpy_records, stored_matrix
 from gpucorrect.api.options import listed
 from gpucorrect.backends import get_backend
 from gpucorrect.backends.protocol import Backend, Block, Indices
@@ -18,12 +18,12 @@ from gpucorrect.errors import InputError
 from gpucorrect.matrix import open_matrix, worth_holding
 from gpucorrect.matrix.source import is_sparse
 from gpucorrect.matrix.stored import StoredMatrix, is_stored
-from gpucorrect.methods.scale import detect_scale
+from gpucorrect.methods.scale.detection import detect_scale
+from gpucorrect.methods.scale.survey import SAMPLED_CELLS, survey
 from gpucorrect.progress import logger
 
 FEWEST_SHARED_GENES = 0.1
 """Of the input with the fewest. Below this, the inputs name their genes in different ways."""
-CELLS_TO_JUDGE_SCALE_BY = 200
 SCALE_WORDS = {"counts": "unlogged", "linear": "unlogged", "log": "log", "scaled": "scaled"}
 
 
@@ -60,20 +60,23 @@ def join(samples: dict[str, ad.AnnData]) -> ad.AnnData:
 
 
 def check_same_scale(samples: dict[str, ad.AnnData], layer: str | None) -> None:
-    """The method judges the joined matrix as a whole, and would take counts beside log values for a batch effect."""
+    """Before the join, which drops what scanpy has noted in only some inputs. An input need not be a batch."""
     examples: dict[str, str] = {}
     for name, part in samples.items():
-        if (array := part.X if layer is None else part.layers.get(layer)) is None:
-            raise InputError(f"{name} has no {describe(layer)}.")
+        if (array := stored_matrix(part, layer)) is None:
+            raise no_matrix(part, name)
         if is_stored(array):
             stored = StoredMatrix(array)
             array = stored.tile(*(pieces[0] for pieces in stored.pieces()))
-        summary = open_matrix(array[:CELLS_TO_JUDGE_SCALE_BY], get_backend("cpu")).row_summary()
-        if summary.maximum.any() and np.isfinite(summary.total).all():
-            examples.setdefault(SCALE_WORDS[detect_scale(summary)], name)
+        head = open_matrix(array[:SAMPLED_CELLS], get_backend("cpu"))
+        found = survey(head, np.zeros(head.shape[0], np.int64))
+        if found.summary.maximum.any() and np.isfinite(found.summary.total).all():
+            scale, doubt = detect_scale(found, [name], scanpy_records(part))
+            if not doubt:
+                examples.setdefault(SCALE_WORDS[scale], name)
     if len(examples) > 1:
-        found = " and ".join(f"{name} holds {scale} values" for scale, name in examples.items())
-        raise InputError(f"The inputs are on different scales: {found}. Give counts for all of them.")
+        held = " and ".join(f"{name} holds {scale} values" for scale, name in examples.items())
+        raise InputError(f"The inputs are on different scales: {held}. Give counts for all of them.")
 
 
 def _stem(path: Path) -> str:

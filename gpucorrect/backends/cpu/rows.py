@@ -13,6 +13,8 @@ from gpucorrect.backends.protocol import Block, Dense, Indices, RowSummary
 
 VALUES_PER_TILE = 1 << 19
 SMALL_COUNTS = 12
+RESIDUE = np.float32(1e-5)
+"""As in row_summary.cu: what rounding may leave of a zero."""
 
 
 def rows_per_tile(block: Block) -> int:
@@ -53,7 +55,7 @@ def _summarize(values: Any, columns: Any, starts: Any, first: int, last: int, su
             column = np.int64(at) - starts[row] if columns is None else columns[at]
             row_total += value
             top = max(top, bits[at])
-            any_negative |= value < 0
+            any_negative |= value < -RESIDUE
             any_fraction |= value != np.floor(value)
             hashed = uint32(hashed + (column_hash(column) if value > 0 else uint32(0)))
         total[row], maximum_bits[row], pattern[row] = row_total, top, hashed
@@ -77,7 +79,7 @@ def _log_scaled(values: Any, starts: Any, factors: Any, first: int, last: int, o
         for at in range(uint64(starts[row]), uint64(starts[row + 1])):
             value = values[at]
             small = np.uint32(value if 0 < value < SMALL_COUNTS else np.float32(0))
-            out[at] = known[small] if np.float32(small) == value else np.log1p(value * factors[row])
+            out[at] = known[small] if np.float32(small) == value else np.log1p(max(value, np.float32(0)) * factors[row])
 
 
 def rescale(block: Block, factors: Dense | None, function: str | None) -> Block:
