@@ -9,8 +9,9 @@ RUN /opt/gpucorrect/bin/pip install --no-cache-dir --no-deps /src/ \
     && /opt/gpucorrect/bin/pip check \
     && mkdir -m 1777 /cache /data
 
+# Numba, CuPy and Matplotlib all cache under HOME.
 # USER serves libraries that look up a name for the user id, which may have none.
-ENV PATH=/opt/gpucorrect/bin:$PATH XDG_CACHE_HOME=/cache USER=gpucorrect PYTHONUNBUFFERED=1
+ENV PATH=/opt/gpucorrect/bin:$PATH HOME=/cache USER=gpucorrect PYTHONUNBUFFERED=1
 USER 10001:10001
 WORKDIR /data
 ENTRYPOINT ["gpucorrect"]

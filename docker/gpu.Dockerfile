@@ -15,7 +15,7 @@ RUN /opt/gpucorrect/bin/pip install --no-cache-dir -c /src/constraints.txt /src/
 # The base image's entry point activates conda, and this one does not: CONDA_PREFIX is where CuPy finds CUDA.
 # USER serves libraries that look up a name for the user id, which may have none.
 ENV PATH=/opt/gpucorrect/bin:/opt/conda/bin:$PATH CONDA_PREFIX=/opt/conda \
-    XDG_CACHE_HOME=/cache USER=gpucorrect PYTHONUNBUFFERED=1
+    HOME=/cache USER=gpucorrect PYTHONUNBUFFERED=1
 USER 10001:10001
 WORKDIR /data
 ENTRYPOINT ["gpucorrect"]

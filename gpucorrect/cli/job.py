@@ -2,12 +2,10 @@
 
 import json
 import os
-import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -78,7 +76,6 @@ class Job:
         that corrects genes only when it is asked for a layer. `sides` write further outputs to the path they are given.
         Nothing is replaced until every output is complete.
         """
-        _import_igraph_without_plotting()
         adata, asked = self.adata, self.files.expression
         matrix = stored_matrix(adata, self.layer)
         dense = asked == "dense" or (asked == "auto" and matrix is not None and self._layer_is_modest())
@@ -197,13 +194,3 @@ def _scratch_beside(output: Path) -> Iterator[None]:
         yield
     finally:
         tempfile.tempdir = before
-
-
-def _import_igraph_without_plotting() -> None:
-    """igraph loads all of Matplotlib if it can find it, which is a fifth of a small job's time."""
-    if "matplotlib" not in sys.modules:
-        sys.modules["matplotlib"] = None  # type: ignore[assignment]
-        try:
-            import_module("igraph")
-        finally:
-            del sys.modules["matplotlib"]

@@ -18,7 +18,7 @@ from typing import Any
 import click
 
 from gpucorrect.errors import DeviceError, InputError
-from gpucorrect.resources import ResourceError, prepare_caches
+from gpucorrect.resources import ResourceError
 
 logger = logging.getLogger("gpucorrect")
 
@@ -53,7 +53,6 @@ class _Lines(logging.Handler):
 
 @contextmanager
 def session(*, quiet: bool) -> Iterator[None]:
-    prepare_caches()
     with ExitStack() as restore:
         # Imports make many objects that never die. Searching them for garbage takes a sixth of a short job.
         restore.callback(gc.set_threshold, *gc.get_threshold())

@@ -1,15 +1,16 @@
 """Each metric of one embedding, on plain arrays."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from gpucorrect.backends.protocol import Backend, Dense, Indices
 from gpucorrect.metrics import local
-from gpucorrect.metrics.kmeans import adjusted_rand, kmeans
 from gpucorrect.metrics.neighborhoods import Neighbors, find_neighbors, neighbors_within, sample_cells
 from gpucorrect.metrics.silhouettes import silhouette_widths
 
@@ -96,11 +97,16 @@ class Scorer:
 
     def kmeans_ari(self, labels: Indices, *others: Indices, n_runs: int = KMEANS_RUNS) -> list[float]:
         """With a cluster for each label: the clusters' mean agreement with the labels, and with other labelings."""
+        from sklearn.cluster import KMeans  # slow to import, and needed only with labels
+        from sklearn.metrics import adjusted_rand_score
+
         cells = self.sample(labels, size=max(self.n_scored, KMEANS_CELLS))
         points = self.backend.to_host(self.backend.take(self.points, cells))
-        k = len(np.unique(labels[cells]))
-        runs = [kmeans(points, k, rng) for rng in np.random.default_rng(self.seed).spawn(n_runs)]
-        return [float(np.mean([adjusted_rand(codes[cells], run) for run in runs])) for codes in (labels, *others)]
+        model = KMeans(len(np.unique(labels[cells])), n_init=1, random_state=np.random.RandomState(self.seed))
+        with threadpool_limits(1, "openmp"), warnings.catch_warnings():  # threads would change the order of sums
+            warnings.filterwarnings("ignore", "Number of distinct clusters")
+            runs = [model.fit_predict(points) for _ in range(n_runs)]
+        return [float(np.mean([adjusted_rand_score(codes[cells], run) for run in runs])) for codes in (labels, *others)]
 
     def table_row(self, batches: Indices, labels: Indices | None, groups: Indices) -> Row:
         """Every metric that the labels allow. Batches are expected to mix only within `groups`."""

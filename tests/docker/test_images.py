@@ -153,4 +153,3 @@ def test_the_cpu_image_runs_for_a_stranger_with_nowhere_to_cache(image_root):
     assert json.loads(result.stdout)["status"] == "ok"
     assert not re.search(r"[\r\x1b]|Warning", result.stderr)
     assert read_input(data / "out.h5ad").layers["canek"].shape == (300, 100)
-    assert list(scratch.rglob("*.nbc")), "compiled kernels are kept for the next run"

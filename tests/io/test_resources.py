@@ -1,52 +1,44 @@
-import os
-import tempfile
+from dataclasses import replace
+from types import SimpleNamespace
 
+import proclimits
+import psutil
 import pytest
+from numba.core.caching import CacheImpl
 
 from gpucorrect import resources
+from gpucorrect.backends.cpu.threads import kernel
 
 GIB = 1 << 30
-LAYOUTS = {
-    "version 2": {
-        "own": "0::/jobs/this\n",
-        "jobs/cpu.max": "50000 100000\n",
-        "jobs/this/cpu.max": "max 100000\n",
-        "jobs/memory.max": "max\n",
-        "jobs/this/memory.max": f"{GIB}\n",
-        "jobs/this/memory.stat": f"anon {GIB // 4}\nfile {GIB // 2}\nshmem 0\n",
-    },
-    "version 1": {
-        "own": "4:memory:/docker/abc\n2:cpu,cpuacct:/docker/abc\n",
-        "cpu/cpu.cfs_quota_us": "100000\n",
-        "cpu/cpu.cfs_period_us": "100000\n",
-        "memory/memory.limit_in_bytes": f"{GIB}\n",
-        "memory/memory.stat": f"cache {GIB // 2}\ntotal_rss {GIB // 4}\n",
-    },
-}
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_container_limits(layout, tmp_path, monkeypatch):
-    for name, text in LAYOUTS[layout].items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    monkeypatch.setattr(resources, "CGROUPS", tmp_path)
-    monkeypatch.setattr(resources, "OWN_CGROUPS", tmp_path / "own")
+@pytest.fixture
+def limit(monkeypatch):
+    def limit(**limits):
+        monkeypatch.setattr(resources, "_limits", lambda: replace(proclimits.describe(), **limits))
+        monkeypatch.setattr(resources, "memory_limit", resources.memory_limit.__wrapped__)
+
+    return limit
+
+
+def test_container_limits(limit, monkeypatch):
+    limit(cpu_limit=0.5, raw_memory_limit=GIB, memory_budget=None)
+    monkeypatch.setattr(psutil.Process, "memory_info", lambda _: SimpleNamespace(rss=GIB // 4))
     assert resources.usable_cores.__wrapped__() == 1
-    assert resources.memory_limit.__wrapped__() == GIB
+    assert resources.memory_limit() == GIB
     assert resources.available_memory() == 3 * GIB // 4
     with pytest.raises(resources.ResourceError, match=r"needs about 1.0 GiB of memory, and 768.0 MiB is free"):
         resources.require_memory(GIB, "This", "")
 
 
-@pytest.mark.parametrize("open_to_others", [False, True])
-def test_caches_move_to_a_private_folder(open_to_others, tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "environ", {"HOME": "nowhere"})
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    usual = tmp_path / f"gpucorrect-cache-{os.getuid()}"
-    if open_to_others:
-        usual.mkdir()
-        usual.chmod(0o777)
-    assert resources.prepare_caches()
-    assert (os.environ["XDG_CACHE_HOME"] == str(usual)) != open_to_others
-    assert os.environ["CUPY_CACHE_DIR"].startswith(os.environ["XDG_CACHE_HOME"])
+@pytest.mark.parametrize("no_limit", [None, 2**63 - 4096])
+def test_outside_a_container(no_limit, limit):
+    limit(cpu_limit=None, raw_memory_limit=no_limit)
+    assert 1 <= resources.usable_cores.__wrapped__() <= psutil.cpu_count()
+    assert 0 < resources.available_memory() < resources.memory_limit() == psutil.virtual_memory().total
+
+
+def test_kernels_run_with_nowhere_to_cache(monkeypatch):
+    monkeypatch.setattr(CacheImpl, "_locator_classes", [])
+    double = kernel()(lambda x: 2 * x)
+    assert (double(3), double.stats.cache_path) == (6, None)

@@ -13,7 +13,6 @@ from sklearn.metrics import adjusted_rand_score, silhouette_score
 from sklearn.neighbors import NearestNeighbors
 
 from gpucorrect import metrics
-from gpucorrect.metrics.kmeans import adjusted_rand
 
 
 @pytest.fixture(scope="module")
@@ -91,12 +90,6 @@ def test_silhouette_of_odd_shapes_matches_scikit_learn(blobs, seed, n_cells, n_d
     adata.obsm["X"] = adata.obsm["X_pca"][:, :n_dims] + offset
     expected = silhouette_score(adata.obsm["X"], adata.obs["odd"])
     assert metrics.silhouette(adata, "X", "odd") == pytest.approx(expected, abs=2e-3)
-
-
-@given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 3)), min_size=1, max_size=60))
-def test_adjusted_rand_matches_scikit_learn(pairs):
-    first, second = np.array(pairs).T
-    assert adjusted_rand(first, second) == pytest.approx(adjusted_rand_score(first, second))
 
 
 def test_kmeans_ari_and_its_f1_match_scikit_learn(adata, row):

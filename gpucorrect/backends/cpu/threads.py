@@ -8,8 +8,8 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from functools import cache, partial
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from typing import Any
 
 import numba
@@ -17,21 +17,29 @@ import numpy as np
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the controller looks for it)
 from threadpoolctl import ThreadpoolController
 
-from gpucorrect.resources import prepare_caches, usable_cores
+from gpucorrect.resources import usable_cores
 
-kernel: Callable[..., Callable[[Any], Any]] = partial(
-    numba.njit, cache=prepare_caches(), nogil=True, error_model="numpy"
-)
 # Sums may be reordered and fused, but NaN and infinity keep their meaning.
 FAST_SUMS = {"reassoc", "contract", "nsz"}
 
 SCRATCH_VALUES = 1 << 22
 
-_usable_cores = cache(usable_cores)
 _lock = threading.Lock()
 _blas_limit = ExitStack()
 _users = 0
 _of_thread = threading.local()
+
+
+def kernel(**options: Any) -> Callable[[Any], Any]:
+    """Numba's njit, free of the GIL and cached on disk."""
+
+    def compiled(function: Any) -> Any:
+        dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
+        with suppress(RuntimeError):  # Numba found no folder that it can write to
+            dispatcher.enable_caching()
+        return dispatcher
+
+    return compiled
 
 
 def thread_count() -> int:
@@ -39,7 +47,7 @@ def thread_count() -> int:
     for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS"):
         if os.environ.get(name, "").isdigit():
             return max(int(os.environ[name]), 1)
-    return _usable_cores()
+    return usable_cores()
 
 
 @cache
