@@ -27,8 +27,8 @@ import zarr
 
 import gpucorrect
 from gpucorrect.io import read_input
-from gpucorrect.io.matrices import set_encoding, write_sparse
 from gpucorrect.io.write import size_on_disk
+from gpucorrect.matrix.writing import set_encoding, write_sparse
 
 MOST_MEMORY = 6 << 30
 N_TYPES = 12

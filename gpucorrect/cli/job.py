@@ -19,11 +19,11 @@ from gpucorrect.errors import InputError
 from gpucorrect.io import atomic_path
 from gpucorrect.io.containers import holds_results, size_on_disk
 from gpucorrect.io.inputs import is_container, read_inputs
-from gpucorrect.io.matrices import estimated_bytes
 from gpucorrect.io.tables import TableOptions
 from gpucorrect.io.write import Output
 from gpucorrect.matrix.source import streamed_bytes
 from gpucorrect.matrix.stored import StoredMatrix, is_stored
+from gpucorrect.matrix.writing import estimated_bytes
 from gpucorrect.progress import logger
 from gpucorrect.resources import require_disk, require_memory, size_text
 

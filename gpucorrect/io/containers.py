@@ -15,6 +15,7 @@ import zarr
 from gpucorrect.errors import InputError
 from gpucorrect.io.atomic import folder_beside
 from gpucorrect.matrix import hdf5
+from gpucorrect.matrix.lost_chunks import check_chunks
 from gpucorrect.progress import logger
 
 MAPPINGS = ("layers", "obsm", "varm", "obsp", "varp", "uns")
@@ -27,9 +28,11 @@ def read_container(path: Path, *, lazy: bool, may_be_overwritten: bool) -> ad.An
     root = _open_snapshot(path) if at_risk else _open(path)
     if "obs" not in root or "var" not in root:
         raise InputError(f"{path} is not an AnnData: it has no obs and var.")
+    if path.is_dir():
+        check_chunks(root)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ad.OldFormatWarning)
-        if not (lazy and _has_frames(root)):
+        if not (lazy and _is_group(root["obs"])):  # before anndata 0.7 it was an array
             return ad.read_zarr(root) if path.is_dir() else ad.read_h5ad(path)
         parts = {name: _read_mapping(root[name], name) for name in MAPPINGS if name in root}
         if _is_group(raw := root.get("raw")) and "X" in raw:
@@ -41,11 +44,8 @@ def read_container(path: Path, *, lazy: bool, may_be_overwritten: bool) -> ad.An
 def can_be_copied(path: Path) -> bool:
     """Whether a copy of the container's bytes stands alone, and can take new elements."""
     root = _open(path)
-    if isinstance(root, h5py.Group) and root.visititems_links(
-        lambda _, link: isinstance(link, h5py.ExternalLink) or None
-    ):
-        return False
-    return _has_frames(root)
+    linked = path.is_file() and root.visititems_links(lambda _, link: isinstance(link, h5py.ExternalLink) or None)
+    return _is_group(root["obs"]) and not linked
 
 
 def holds_results(path: Path) -> bool:
@@ -71,11 +71,8 @@ def _files(path: Path) -> list[Path]:
 
 def _open(path: Path) -> Any:
     """By absolute path, which also holds for Dask workers."""
-    return (
-        zarr.open_group(path.absolute(), mode="r", use_consolidated=False)
-        if path.is_dir()
-        else hdf5.open_file(path.absolute())
-    )
+    path = path.absolute()
+    return zarr.open_group(path, mode="r", use_consolidated=False) if path.is_dir() else hdf5.open_file(path)
 
 
 def _open_snapshot(path: Path) -> Any:
@@ -94,11 +91,6 @@ def _open_snapshot(path: Path) -> Any:
 
 def _is_group(node: Any) -> bool:
     return isinstance(node, h5py.Group | zarr.Group)
-
-
-def _has_frames(root: Any) -> bool:
-    """False for the layout from before anndata 0.7, which only its whole-file readers know."""
-    return _is_group(root["obs"])
 
 
 def _read_mapping(group: Any, name: str) -> Any:

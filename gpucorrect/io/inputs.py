@@ -12,18 +12,19 @@ import h5py
 import numpy as np
 import pandas as pd
 
+from gpucorrect.api.options import listed
 from gpucorrect.errors import InputError
+from gpucorrect.io.aligners import read_matrix_folder, read_tenx_h5
 from gpucorrect.io.atomic import is_zarr
 from gpucorrect.io.containers import can_be_copied, read_container
 from gpucorrect.io.join import check_same_scale, join, sample_names
 from gpucorrect.io.metadata import Metadata, set_column
 from gpucorrect.io.tables import TableOptions, read_table
-from gpucorrect.io.tenx import read_tenx_folder, read_tenx_h5
 from gpucorrect.io.write import Origin
 from gpucorrect.matrix import hdf5
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
-FORMATS = ".h5ad, .zarr, 10x .h5, 10x matrix folders, and .csv, .tsv or .txt tables, which may be gzipped"
+FORMATS = ".h5ad, .zarr, 10x .h5, 10x, Parse and kallisto folders, and .csv, .tsv or .txt tables, also gzipped"
 INPUT_COLUMN = "input"
 
 
@@ -46,7 +47,7 @@ def open_input(
         if is_container(path):
             return read_container(path, lazy=lazy, may_be_overwritten=may_be_overwritten)
         if path.is_dir() or suffix == ".mtx":
-            return read_tenx_folder(path)
+            return read_matrix_folder(path)
         if h5py.is_hdf5(path):
             return read_tenx_h5(path)
         if suffix in TABLE_SUFFIXES:
@@ -69,7 +70,9 @@ def read_inputs(
 
     Several inputs become one batch each, unless `batch_keys` names columns that they have.
     """
-    _check_distinct(paths)
+    files = pd.Series({at: (path.stat().st_dev, path.stat().st_ino) for at, path in enumerate(paths) if path.exists()})
+    if len(same := files.index[files.duplicated(keep=False)]):
+        raise InputError(f"{listed(paths[at] for at in same)} are the same input.")
     annotations = _read_metadata(metadata, len(paths), tables or TableOptions())
     samples, origin = {}, None
     for path, name, table in zip(paths, sample_names(paths), annotations, strict=True):
@@ -87,7 +90,7 @@ def read_inputs(
         return adata, origin
     if uses_matrix:
         check_same_scale(samples, layer)
-    with _quiet_about_names():
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
         joined = join(samples)
     column = batch_keys[0] if batch_keys else "batch"
     if len(batch_keys) > 1 or (batch_keys and column in joined.obs):
@@ -95,16 +98,6 @@ def read_inputs(
     codes = np.repeat(np.arange(len(samples)), [sample.n_obs for sample in samples.values()])
     set_column(joined, column, pd.Categorical.from_codes(codes, list(samples)))
     return joined, None
-
-
-def _check_distinct(paths: Sequence[Path]) -> None:
-    seen: dict[tuple[int, int], Path] = {}
-    for path in paths:
-        with _reading(path):
-            status = path.stat()
-        if (identity := (status.st_dev, status.st_ino)) in seen:
-            raise InputError(f"{seen[identity]} and {path} are the same input.")
-        seen[identity] = path
 
 
 def _read_metadata(paths: Sequence[Path], n_inputs: int, options: TableOptions) -> list[Metadata | None]:
@@ -129,20 +122,13 @@ def is_container(path: Path) -> bool:
 
 
 @contextmanager
-def _quiet_about_names() -> Iterator[None]:
-    """Repeated names are refused where they matter, and are harmless elsewhere."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", r"\w+ names are not unique")
-        yield
-
-
-@contextmanager
 def _reading(path: Path) -> Iterator[None]:
     """Whatever a reader raises for a damaged file, the user gets the file's name and the reason."""
     if not path.exists():
         raise InputError(f"{path} does not exist.")
     try:
-        with _quiet_about_names():
+        with warnings.catch_warnings():  # repeated names are refused where they matter
+            warnings.filterwarnings("ignore", r"\w+ names are not unique")
             yield
     except (InputError, MemoryError):
         raise

@@ -1,22 +1,22 @@
-"""Several inputs as one AnnData, with genes matched by name."""
+"""Several inputs as one AnnData, with genes matched by ID or by name."""
 
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import reduce
 from pathlib import Path
-from typing import Any
 
 import anndata as ad
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 
 from gpucorrect.api.expression import no_matrix, scanpy_records, stored_matrix
+from gpucorrect.api.genes import gene_ids, gene_keys
 from gpucorrect.api.options import listed
 from gpucorrect.backends import get_backend
-from gpucorrect.backends.protocol import Backend, Block, Indices
+from gpucorrect.backends.protocol import Indices
 from gpucorrect.errors import InputError
-from gpucorrect.matrix import open_matrix, worth_holding
-from gpucorrect.matrix.source import is_sparse
+from gpucorrect.io.aligners import MATRIX
+from gpucorrect.matrix import open_matrix
+from gpucorrect.matrix.stacking import stacked
 from gpucorrect.matrix.stored import StoredMatrix, is_stored
 from gpucorrect.methods.scale.detection import detect_scale
 from gpucorrect.methods.scale.survey import SAMPLED_CELLS, survey
@@ -41,19 +41,22 @@ def sample_names(paths: Sequence[Path]) -> list[str]:
 def join(samples: dict[str, ad.AnnData]) -> ad.AnnData:
     """What all inputs have is kept, and every column of obs. Large matrices stay on disk, behind a Dask array."""
     parts = list(samples.values())
-    genes = _shared_genes({name: part.var_names for name, part in samples.items()})
-    outlines = [_outline(part, columns) for part, columns in zip(parts, genes, strict=True)]
+    genes = _shared_genes({name: part.var for name, part in samples.items()})
+    outlines = [
+        _outline(part, columns, parts[0].var_names[genes[0]]) for part, columns in zip(parts, genes, strict=True)
+    ]
     joined = ad.concat(outlines, merge="same", uns_merge="same")
+    for part, kept in zip(parts, genes, strict=True):
+        if gene_ids(joined.var) is None and (ids := gene_ids(part.var)) is not None:
+            joined.var["gene_ids"] = ids[kept]
     joined.obs = _joined_obs(samples)
     if all(part.X is not None for part in parts):
-        joined.X = _stacked([part.X for part in parts], genes)
+        joined.X = stacked([part.X for part in parts], genes)
     for layer in [name for name in parts[0].layers if name and all(name in part.layers for part in parts)]:
-        joined.layers[layer] = _stacked([part.layers[layer] for part in parts], genes)
+        joined.layers[layer] = stacked([part.layers[layer] for part in parts], genes)
     if all(part.raw is not None for part in parts):
-        columns = _shared_genes({f"{name}.raw": part.raw.var_names for name, part in samples.items()})
-        joined.raw = ad.AnnData(
-            _stacked([part.raw.X for part in parts], columns), var=parts[0].raw.var.iloc[columns[0]]
-        )
+        columns = _shared_genes({f"{name}.raw": part.raw.var for name, part in samples.items()})
+        joined.raw = ad.AnnData(stacked([part.raw.X for part in parts], columns), var=parts[0].raw.var.iloc[columns[0]])
     if lost := sorted(set().union(*map(_slots, parts)) - _slots(joined)):
         logger.warning("Left out, as the inputs do not share them: %s.", ", ".join(lost))
     return joined
@@ -82,13 +85,14 @@ def check_same_scale(samples: dict[str, ad.AnnData], layer: str | None) -> None:
 def _stem(path: Path) -> str:
     if path.is_dir() and path.suffix.lower() != ".zarr":
         return path.name
-    if "matrix.mtx" in path.name:
-        return path.name.rpartition("matrix.mtx")[0].rstrip("._-") or path.parent.name
+    if found := MATRIX.fullmatch(path.name):
+        return found[1].rstrip("._-") or path.parent.name
     return Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem
 
 
-def _shared_genes(names: dict[str, pd.Index]) -> list[Indices]:
+def _shared_genes(tables: dict[str, pd.DataFrame]) -> list[Indices]:
     """Each input's columns for the genes that all have, in the order of the first."""
+    names = dict(zip(tables, gene_keys(list(tables.values())), strict=True))
     first, *others = names.values()
     if all(first.equals(other) for other in others):
         return [np.arange(len(first))] * len(names)
@@ -109,11 +113,12 @@ def _shared_genes(names: dict[str, pd.Index]) -> list[Indices]:
     return [genes.get_indexer(shared) for genes in names.values()]
 
 
-def _outline(part: ad.AnnData, genes: Indices) -> ad.AnnData:
+def _outline(part: ad.AnnData, genes: Indices, names: pd.Index) -> ad.AnnData:
     """The small elements, which anndata joins."""
     obsm = {name: value for name, value in part.obsm.items() if not is_stored(value)}
-    outline = ad.AnnData(obs=part.obs[[]], var=part.var, obsm=obsm, varm=dict(part.varm), uns=part.uns)
-    return outline[:, genes]
+    outline = ad.AnnData(obs=part.obs[[]], var=part.var, obsm=obsm, varm=dict(part.varm), uns=part.uns)[:, genes].copy()
+    outline.var_names = names
+    return outline
 
 
 def _joined_obs(samples: dict[str, ad.AnnData]) -> pd.DataFrame:
@@ -129,42 +134,6 @@ def _joined_obs(samples: dict[str, ad.AnnData]) -> pd.DataFrame:
         else:  # text, or labels that are numbers in one input and text in another
             obs[name] = column.map(str, na_action="ignore").astype("category")
     return obs
-
-
-def _stacked(arrays: list[Any], genes: list[Indices]) -> Any:
-    sparse = any(is_sparse(array) or hasattr(array, "group") for array in arrays)
-    chosen = [
-        None if np.array_equal(some, np.arange(a.shape[1])) else some for a, some in zip(arrays, genes, strict=True)
-    ]
-    on_disk = sum(StoredMatrix(array).block_bytes for array in arrays if is_stored(array))
-    if on_disk and not worth_holding(on_disk):
-        import dask.array as da
-
-        return da.concatenate([_lazily(array, columns, sparse) for array, columns in zip(arrays, chosen, strict=True)])
-    blocks = []
-    for array, columns in zip(arrays, chosen, strict=True):
-        block = StoredMatrix(array).read_all() if is_stored(array) else array
-        block = sp.csr_matrix(block) if sparse else block
-        blocks.append(block if columns is None else block[:, columns])
-    if not sparse:
-        return np.concatenate(blocks)
-    stacked = sp.vstack(blocks, format="csr")
-    stacked.sum_duplicates()
-    return stacked
-
-
-def _lazily(array: Any, genes: Indices | None, sparse: bool) -> Any:
-    matrix = open_matrix(array, get_backend("cpu"), single_pass=True).with_genes(genes)
-    jobs = (matrix.job(span, partial(_in_format, sparse)) for span in matrix.source.spans)
-    return matrix.lazy(jobs, _in_format(sparse, matrix.backend, np.empty((0, 0), np.float32)))
-
-
-def _in_format(sparse: bool, _: Backend, block: Block) -> Block:
-    """The indices are sorted in a copy, as choosing genes in another order leaves them unsorted."""
-    if not sparse:
-        return block
-    rows = sp.csr_matrix(block)
-    return rows if rows.has_sorted_indices else rows.sorted_indices()
 
 
 def _slots(adata: ad.AnnData) -> set[str]:

@@ -1,31 +1,22 @@
 """A table of cell annotations, matched to cells by name."""
 
-import re
 from functools import cache
 from itertools import product
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import anndata as ad
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from gpucorrect.api.options import listed
 from gpucorrect.errors import InputError
-from gpucorrect.io.numbers import decimal_mark, parse_number
+from gpucorrect.io.numbers import typed_columns
 from gpucorrect.io.tables import TableOptions
-from gpucorrect.io.text import clean, is_missing, open_table
+from gpucorrect.io.text import clean, open_table
 from gpucorrect.progress import logger
 
 NAMES_TO_JUDGE_BY = 2000
-
-
-class _Match(NamedTuple):
-    share: float
-    column: int
-    rows: list[list[int]]
-    """For each cell, the rows that have its name."""
 
 
 class Metadata:
@@ -33,25 +24,30 @@ class Metadata:
 
     def __init__(self, path: Path, options: TableOptions) -> None:
         with open_table(path, options.encoding) as table:
-            rows = [table.fields(line) for line in table.lines]
-        named = [name.replace("/", "_") for name in table.header]  # a slash would make a group in the output
-        if repeated := {name for name in named if name and named.count(name) > 1}:
+            rows = pd.DataFrame(map(table.fields, table.lines), dtype=object).drop_duplicates(ignore_index=True)
+        header = pd.Index(table.header)
+        if len(repeated := header[header.duplicated() & (header != "")].unique()):
             raise InputError(f"{path} has more than one column named {listed(repeated)}.")
-        self.path, self._header, self._decimal = path, named, options.decimal
-        self._rows = pd.DataFrame(rows, dtype=object).drop_duplicates(ignore_index=True)
-        self._used = np.zeros(len(self._rows), bool)
+        self.path, self._header, self._rows, self._used = path, table.header, rows, np.zeros(len(rows), bool)
+        self._typed = typed_columns(rows, options.decimal, table.separator)
         # Row numbers come last: matching them to cells that are named by number is matching by position.
-        self._name_columns = sorted(self._rows, key=lambda c: not named[c] and self._rows[c].str.isdigit().all())
-        self._rows_by_name, self._typed = cache(self._index_names), cache(self._convert)  # one table serves many inputs
+        self._name_columns = sorted(rows, key=lambda column: not header[column] and rows[column].str.isdigit().all())
+        self._distinct = cache(lambda column, as_in_r: _spelt(pd.Index(rows[column]), as_in_r).factorize())
 
     def share_known(self, sample: str, names: pd.Index) -> float:
-        return self._best_match(sample, names[:: len(names) // NAMES_TO_JUDGE_BY + 1]).share
+        return float((self._best_match(sample, names[:: len(names) // NAMES_TO_JUDGE_BY + 1])[0] >= 0).mean())
 
     def annotate(self, adata: ad.AnnData, sample: str) -> None:
         """`sample` is the name of the input, which may be part of the cell names here, or have a column."""
         cells = adata.obs_names
-        match = self._best_match(sample, cells)
-        rows = self._one_row_each(match, sample, cells)
+        of_cells, of_rows, name_column = self._best_match(sample, cells)
+        if (missing := of_cells < 0).any():
+            raise InputError(
+                f"{self.path} has no row for {missing.sum():,} of the {len(cells):,} cells of {sample}, such as "
+                f"{listed(cells[missing][:3])}. Cells are matched by name; its rows begin "
+                f"{listed(self._rows[name_column][:3])}."
+            )
+        rows = self._one_row_each(of_cells, of_rows, sample, cells)
         if (again := pd.Index(rows).duplicated(keep=False)).any():
             raise InputError(
                 f"{sample} repeats the cell names {listed(cells[again].unique())}, which {self.path} cannot match."
@@ -63,8 +59,8 @@ class Metadata:
             )
         self._used[rows] = True
         for column, name in enumerate(self._header):
-            if name and column != match.column:
-                values = self._typed(column).array.take(rows)
+            if name and column != name_column:
+                values = self._typed[column].array.take(rows)
                 set_column(adata, name, values.remove_unused_categories() if hasattr(values, "categories") else values)
 
     def check_labels(self, column: str) -> None:
@@ -78,60 +74,30 @@ class Metadata:
                     "spacing or a full stop. Spell them alike if they are one batch, and rename them if they are not."
                 )
 
-    def _best_match(self, sample: str, cells: pd.Index) -> _Match:
-        """The column and the spelling that find the most cells."""
-        best, spellings = _Match(-1, 0, []), _spellings([clean(cell) for cell in cells.tolist()], sample)
-        for as_in_r, column in product((False, True), self._name_columns):
-            if 2 * len(self._rows_by_name(column, False)) < len(cells) and best.share >= 0:
-                continue
-            known = self._rows_by_name(column, as_in_r)
-            for names in spellings:
-                rows = [known.get(name, []) for name in (map(_as_r_name, names) if as_in_r else names)]
-                if (share := sum(map(bool, rows)) / len(cells)) == 1:
-                    return _Match(share, column, rows)
-                best = _Match(share, column, rows) if share > best.share else best
+    def _best_match(self, sample: str, cells: pd.Index) -> tuple[Any, Any, int]:
+        """Codes for the names of the cells (-1 if unknown) and of the rows, by the column that finds the most cells.
+
+        Names are tried as given, as this program keeps barcodes apart, and as Seurat does.
+        """
+        best, most, cells = (None, None, 0), -1, cells.map(clean)
+        affixes = [("", ""), ("", f"-{sample}"), (f"{sample}_", ""), ("", f"_{sample}")]
+        for as_in_r, column, (before, after) in product((False, True), self._name_columns, affixes):
+            if most < 0 or (most < len(cells) and 2 * len(self._distinct(column, False)[1]) >= len(cells)):
+                of_rows, names = self._distinct(column, as_in_r)
+                of_cells = names.get_indexer(_spelt(before + cells + after, as_in_r))
+                if (found := (of_cells >= 0).sum()) > most:
+                    best, most = (of_cells, of_rows, column), found
         return best
 
-    def _index_names(self, column: int, as_in_r: bool) -> dict[str, list[int]]:
-        rows: dict[str, list[int]] = {}
-        for row, name in enumerate(self._rows[column].tolist()):
-            rows.setdefault(_as_r_name(name) if as_in_r else name, []).append(row)
-        return rows
-
-    def _one_row_each(self, match: _Match, sample: str, cells: pd.Index) -> NDArray[np.intp]:
-        if (missing := np.array([not rows for rows in match.rows])).any():
-            raise InputError(
-                f"{self.path} has no row for {missing.sum():,} of the {len(cells):,} cells of {sample}, such as "
-                f"{listed(cells[missing][:3])}. Cells are matched by name; its rows begin "
-                f"{listed(self._rows[match.column][:3])}."
-            )
-        candidates, counts = np.concatenate(match.rows), np.array([len(rows) for rows in match.rows])
-        if len(candidates) == len(cells):
-            return candidates
-        for column in self._rows:  # barcodes that repeat between inputs
-            own = self._rows[column].to_numpy()[candidates] == sample
-            if np.array_equal(np.repeat(np.arange(len(cells)), counts)[own], np.arange(len(cells))):
-                return candidates[own]
-        raise InputError(
-            f"{self.path} does not have exactly one row for each of the cells {listed(cells[counts > 1])}."
-        )
-
-    def _convert(self, column: int) -> pd.Series:
-        """Numbers only where no label is lost by it: 01 and 1 stay apart."""
-        fields = self._rows[column]
-        values = [field for field in fields.unique() if not is_missing(field)]
-        if values and {value.upper() for value in values} <= {"TRUE", "FALSE"}:
-            return fields.map({value: value.upper() == "TRUE" for value in values}).astype("boolean")
-        mark = self._decimal or decimal_mark(values) or "."
-        if values and parse_number(values[0], mark) is not None:
-            numbers = {value: parse_number(value, mark) for value in values}
-            plain = not any(
-                re.match(r"0\d|\d{16}|\d+,\d{3}$" if mark == "." else r"0\d|\d{16}", value) for value in values
-            )
-            if plain and len(set(numbers.values()) - {None}) == len(values):
-                real = fields.map(numbers).astype(float)
-                return real.astype(np.int64) if (real % 1 == 0).all() and real.abs().max() < 2**53 else real
-        return fields.where(fields.isin(values)).astype(pd.CategoricalDtype(sorted(values)))
+    def _one_row_each(self, of_cells: Any, of_rows: Any, sample: str, cells: pd.Index) -> Any:
+        """Barcodes that repeat between inputs are told apart by a column that holds the input's name."""
+        rows = np.flatnonzero(np.isin(of_rows, of_cells))
+        for column in [None, *self._rows]:
+            own = rows if column is None else rows[self._rows[column].to_numpy()[rows] == sample]
+            if (names := pd.Index(of_rows[own])).is_unique and (places := names.get_indexer(of_cells)).min() >= 0:
+                return own[places]
+        repeated = cells[np.bincount(of_rows)[of_cells] > 1]
+        raise InputError(f"{self.path} does not have exactly one row for each of the cells {listed(repeated)}.")
 
 
 def set_column(adata: ad.AnnData, name: str, values: object) -> None:
@@ -145,12 +111,11 @@ def set_column(adata: ad.AnnData, name: str, values: object) -> None:
     adata.obs[name] = values
 
 
-def _spellings(cells: list[str], sample: str) -> list[list[str]]:
-    """As given, as this program keeps barcodes apart, and as Seurat does."""
-    affixes = [("", ""), ("", f"-{sample}"), (f"{sample}_", ""), ("", f"_{sample}")]
-    return [[before + cell + after for cell in cells] for before, after in affixes]
-
-
-def _as_r_name(name: str) -> str:
+def _spelt(names: pd.Index, as_in_r: bool) -> pd.Index:
     """R's read.csv turns the column 1-A into X1.A, and leaves the same name in a row alone."""
-    return re.sub(r"^(?=[\d_]|\.\d)", "X", re.sub(r"[^\w.]", ".", name))
+    names = names.astype(object)  # pandas' own strings have another syntax for patterns
+    return (
+        names.str.replace(r"[^\w.]", ".", regex=True).str.replace(r"^(?=[\d_]|\.\d)", "X", regex=True)
+        if as_in_r
+        else names
+    )

@@ -1,146 +1,117 @@
 """The names and numbers of a text table, a block of lines at a time."""
 
-import csv
-import io
-import re
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Sequence
+from itertools import groupby, islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from numpy.typing import NDArray
 
 from gpucorrect.errors import InputError
-from gpucorrect.io.numbers import EITHER_READING, OTHER_MARK, decimal_mark, parse_number
-from gpucorrect.io.text import Line, TextTable, clean, is_missing
+from gpucorrect.io.annotations import is_named_as_annotation
+from gpucorrect.io.numbers import EITHER_READING, are_values, decimal_mark, is_number, parse_number
+from gpucorrect.io.text import MISSING, Line, TextTable, clean
 from gpucorrect.resources import require_memory
 
 VALUES_AT_ONCE = 4 << 20
-LIKE_A_NUMBER = re.compile(r"\W*\d.*|[-+]?inf(inity)?", re.IGNORECASE)
 
 
-class TableParser:
-    """pandas reads plain numbers. Lines that it refuses are read again field by field, to name what is wrong."""
-
-    def __init__(self, table: TextTable, decimal: str | None) -> None:
-        self._table, self._decimal = table, decimal
-        text_columns, self.number_columns = _kinds_of_column(table)
-        self.texts: dict[int, list[str]] = {column: [] for column in text_columns}
-        """By column, beginning with that of the names."""
-        self._unnamed = sorted(set(range(len(table.header))).difference(text_columns, self.number_columns))
-        self._name_then_numbers = text_columns == [0] and not self._unnamed
-
-    def blocks(self) -> Iterator[Any]:
-        held = 0
-        while lines := list(islice(self._table.lines, VALUES_AT_ONCE // len(self._table.header) + 1)):
-            column = "\n".join(map(self._take_apart, lines))
-            if self._decimal is None and ("." in column or "," in column):
-                self._decimal = self._find_decimal(lines)
-            values = _plain_numbers(column, self._decimal or ".")
-            if values is None or len(values) != len(lines) * len(self.number_columns):
-                values = np.array([self._numbers_of(line) for line in lines])
-            with np.errstate(over="ignore"):  # the method reports infinite values
-                block = _sparse(values.astype(np.float32).reshape(len(lines), -1))
-            held += 8 * block.nnz
-            require_memory(2 * held, f"Reading {self._table.path}", "Convert it to .h5ad or .zarr, which are streamed.")
-            yield block
-
-    def _take_apart(self, line: Line) -> str:
-        """Note the line's text, and return its numbers one below the other: pandas is slow with many columns."""
-        separator = self._table.separator
-        name, _, numbers = line[1].rstrip().partition(separator)
-        name = name[1:-1] if len(name) > 1 and name[0] == name[-1] == '"' else name
-        plain = '"' not in name and '"' not in numbers and numbers.count(separator) + 1 == len(self.number_columns)
-        if self._name_then_numbers and plain:
-            self.texts[0].append(clean(name))
-            return numbers.replace(separator, "\n")
-        fields = self._table.fields(line)
-        for column in self._unnamed:
-            if fields[column]:
-                raise InputError(
-                    f"{self._table.path}, line {line[0]}: {fields[column]!r} is in a column without a name."
-                )
-        for column, texts in self.texts.items():
-            texts.append(fields[column])
-        return "\n".join([fields[column] for column in self.number_columns])
-
-    def _number_fields(self, line: Line) -> list[str]:
-        fields = self._table.fields(line)
-        return [fields[column] for column in self.number_columns]
-
-    def _find_decimal(self, lines: list[Line]) -> str | None:
-        if mark := decimal_mark(field for line in lines for field in self._number_fields(line)):
-            return mark
-        for line in lines:
-            for field in filter(EITHER_READING.fullmatch, self._number_fields(line)):
-                if self._table.separator == "," and "." in field:
-                    return "."
-                raise InputError(
-                    f"{self._table.path}, line {line[0]}: in {field!r} the mark may be a decimal mark or stand between "
-                    "thousands. Pass --decimal . or --decimal , to name the decimal mark."
-                )
-        return None
-
-    def _numbers_of(self, line: Line) -> list[float | None]:
-        fields = self._number_fields(line)
-        known = {field: parse_number(field, self._decimal or ".") for field in set(fields)}
-        if None in (numbers := [known[field] for field in fields]):
-            wrong = numbers.index(None)
-            name = self._table.header[self.number_columns[wrong]]
-            raise InputError(f"{self._table.path}, line {line[0]}, column {name!r}: {fields[wrong]!r} is not a number.")
-        return numbers
+def parse(table: TextTable, decimal: str | None) -> tuple[sp.csr_matrix, list[str], pd.DataFrame]:
+    """The numbers, their columns' names, and the other columns as text, the first of which names the rows."""
+    names, numeric = _kinds_of_column(table)
+    blocks, texts = [], []
+    while lines := list(islice(table.lines, VALUES_AT_ONCE // len(numeric) + 1)):
+        decimal = decimal or _find_decimal(table, lines, numeric)
+        values, text = _plain(table, lines, numeric, decimal) or _field_by_field(table, lines, numeric, decimal)
+        places = np.flatnonzero(values != 0)  # several times faster than SciPy's way, through coordinates
+        starts = np.searchsorted(places, np.arange(len(values) + 1) * values.shape[1])
+        blocks.append(sp.csr_matrix((values.ravel()[places], places % values.shape[1], starts), values.shape))
+        texts.append(text)
+        held = 16 * sum(block.nnz for block in blocks)
+        require_memory(held, f"Reading {table.path}", "Convert it to .h5ad or .zarr, which are streamed.")
+    rest, header = (
+        pd.DataFrame(np.vstack(texts), columns=np.flatnonzero(~numeric), dtype=object),
+        np.array(table.header, object),
+    )
+    for column in rest.columns[rest.columns > names]:
+        if not header[column] and (stray := rest[column][rest[column] != ""]).any():
+            raise InputError(f"{table.path}: {stray.iloc[0]!r} is in a column without a name.")
+    kept = [names, *(column for column in rest if header[column] and column != names)]
+    return sp.vstack(blocks, format="csr"), list(header[numeric]), rest[kept].set_axis(header[kept], axis=1)
 
 
-def _plain_numbers(column: str, decimal: str) -> NDArray[Any] | None:
-    if OTHER_MARK[decimal] in column:
-        return None
-    layout: dict[str, Any] = {"sep": "\x1f", "header": None, "quoting": csv.QUOTE_NONE, "skip_blank_lines": False}
+def _plain(table: TextTable, lines: list[Line], numeric: Any, decimal: str | None) -> tuple[Any, Any] | None:
+    """NumPy's reader knows only the decimal point, so a decimal comma changes places with it."""
+    swap = (lambda text: text.translate(str.maketrans(",.", ".,"))) if decimal == "," else str
+    runs = [("", np.float32 if number else object, (len(list(run)),)) for number, run in groupby(numeric)]
+    layout: Any = {
+        "delimiter": swap(table.separator).strip(" ") or None,
+        "quotechar": '"',
+        "comments": None,
+        "ndmin": 1,
+    }
     try:
-        values = pd.read_csv(io.StringIO(column), decimal=decimal, dtype=float, na_filter=False, **layout).to_numpy()
+        rows = np.loadtxt([swap(text.rstrip(f"{table.separator}\n")) for _, text in lines], runs, **layout)
     except ValueError:
         return None
-    return values.ravel() if np.isfinite(values).all() else None
+    values, text = (np.hstack([rows[n] for n in rows.dtype.names or () if rows[n].dtype == kind]) for kind in "fO")
+    usable = np.isfinite(values).all() and not any('"' in field for field in text.flat)
+    return (values, np.frompyfunc(lambda field: clean(swap(field)), 1, 1)(text)) if usable else None
 
 
-def _sparse(values: NDArray[np.float32]) -> Any:
-    """Several times faster than SciPy's conversion, which goes through coordinates."""
-    places = np.flatnonzero(values != 0)
-    starts = np.searchsorted(places, np.arange(len(values) + 1) * values.shape[1])
-    return sp.csr_matrix((values.ravel()[places], places % values.shape[1], starts), values.shape)
+def _field_by_field(table: TextTable, lines: list[Line], numeric: Any, decimal: str | None) -> tuple[Any, Any]:
+    """For marks between thousands, and to name what is wrong."""
+    fields = np.array([table.fields(line) for line in lines], object)
+    codes, distinct = pd.factorize(fields[:, numeric].ravel())
+    with np.errstate(over="ignore"):  # the method reports infinite values
+        values = np.array([parse_number(field, decimal or ".") for field in distinct], np.float32)[codes]
+    for row, place in np.argwhere(np.isnan(values := values.reshape(len(lines), -1)))[:1]:
+        column = np.flatnonzero(numeric)[place]
+        where = f"{table.path}, line {lines[row][0]}, column {table.header[column]!r}"
+        raise InputError(f"{where}: {fields[row, column]!r} is not a number.")
+    return values, fields[:, ~numeric]
 
 
-def _kinds_of_column(table: TextTable) -> tuple[list[int], list[int]]:
-    """The columns of text, with that of the names first, and those of numbers. Empty ones are in neither."""
+def _find_decimal(table: TextTable, lines: list[Line], numeric: Any) -> str | None:
+    unclear = None
+    for line in lines:
+        rest = line[1].partition(table.separator)[2] if not numeric[0] else line[1]
+        if "." in rest or ("," in rest and (table.separator != "," or '"' in rest)):
+            fields = pd.unique(np.array(table.fields(line), object)[numeric])
+            if mark := decimal_mark(fields):
+                return mark
+            unclear = unclear or next(((line[0], field) for field in filter(EITHER_READING.fullmatch, fields)), None)
+    if unclear and not (table.separator == "," and "." in unclear[1]):
+        raise InputError(
+            f"{table.path}, line {unclear[0]}: in {unclear[1]!r} the mark may be a decimal mark or stand between "
+            "thousands. Pass --decimal . or --decimal , to name the decimal mark."
+        )
+    return unclear and "."
+
+
+def _kinds_of_column(table: TextTable) -> tuple[int, Any]:
+    """The column of names, and a mask of those that hold expression."""
     if not table.sample:
         table.fields(next(table.lines))  # no row is whole, and this says so
-    cells = list(zip(*table.sample, strict=False))
-    first, *rest = (column for column, name in enumerate(table.header) if name or any(cells[column]))
-    used = [first, *(column for column in rest if table.header[column])]
-    texts = [column for column in used if _are_text(cells[column])]
+    header, cells = table.header, list(zip(*table.sample, strict=False))
+    first, *rest = (column for column, name in enumerate(header) if name or any(cells[column]))
+    texts = [column for column in [first, *rest] if (header[column] or column == first) and _are_text(cells[column])]
     distinct = [column for column in texts if len(set(cells[column])) == len(cells[column])]
-    row_numbers = not table.header[first] and all(map(str.isdigit, cells[first]))
+    row_numbers = not header[first] and all(map(str.isdigit, cells[first]))
     repeated_labels = first in texts and 2 * len(set(cells[first])) <= len(cells[first])
-    moved = distinct and (row_numbers or repeated_labels or are_values(cells[first]))
-    names = distinct[0] if moved else first
-    texts = [names, *(column for column in used if column != names and (column in texts or not table.header[column]))]
-    if not (numbers := sorted(set(used).difference(texts))):
+    names = distinct[0] if distinct and (row_numbers or repeated_labels or are_values(cells[first])) else first
+    numeric = np.array(header, object).astype(bool)
+    numeric[[names, *texts]] = False
+    if not numeric.any():
         raise InputError(f"{table.path} has no columns of numbers. A table of annotations goes with --metadata.")
-    return texts, numbers
+    expression = numeric & [not is_named_as_annotation(name) for name in header]
+    return names, expression if expression.any() else numeric
 
 
 def _are_text(fields: Sequence[str]) -> bool:
     """Not numbers that are missing, or have a unit. A few gene names begin with a digit."""
-    present = [field for field in fields if not is_missing(field)]
-    return not any(map(_is_number, fields)) and 2 * sum(not LIKE_A_NUMBER.fullmatch(f) for f in present) > len(present)
-
-
-def _is_number(field: str) -> bool:
-    return parse_number(field, ".") is not None or parse_number(field, ",") is not None
-
-
-def are_values(fields: Sequence[str]) -> bool:
-    """Distinct whole numbers may be names: row numbers, or Entrez identifiers."""
-    numeric = all(map(_is_number, fields))
-    return numeric and (len(set(fields)) < len(fields) or not all(map(str.isdigit, fields)))
+    if any(map(is_number, fields)):
+        return False
+    present = pd.Series([field for field in fields if not MISSING.fullmatch(field)], dtype=object)
+    return bool(present.str.fullmatch(r"\W*\d.*|[-+]?inf(inity)?", case=False).mean() < 0.5)

@@ -6,18 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import anndata as ad
-import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
 from gpucorrect.api.options import listed
 from gpucorrect.errors import InputError
-from gpucorrect.io.parser import TableParser, are_values
+from gpucorrect.io.annotations import not_cells, not_genes
+from gpucorrect.io.numbers import are_values, typed_columns
+from gpucorrect.io.parser import parse
 from gpucorrect.io.text import open_table
 from gpucorrect.progress import logger
 
 EXCEL_COLUMNS = 16_384
-TOTAL = re.compile(r"(grand )?totals?:?|summe?|gesamt", re.IGNORECASE)
+MOST_VALUES_OF_A_LONG_TABLE = 3
 BARCODE = r"[ACGT]{8}"
 COMMON_GENE = r"(?i)ENS[A-Z]*G\d{6}.*|ACTB|GAPDH|B2M|MALAT1|MT[-.]CO\d|RP[LS]\d{1,2}"
 CORNERS = {"rows": r"(?i)cells?|barcodes?", "columns": r"(?i)genes?|symbols?|features?"}
@@ -37,20 +38,30 @@ def read_table(path: Path, options: TableOptions, share_known: Callable[[pd.Inde
     with open_table(path, options.encoding) as table:
         if len(table.header) == EXCEL_COLUMNS:
             logger.warning("%s has exactly as many columns as Excel allows, so it may have been cut short.", path)
-        parser = TableParser(table, options.decimal)
-        values = sp.vstack(list(parser.blocks()), format="csr")
-    name_column, *notes = parser.texts
-    rows = pd.DataFrame({table.header[column]: parser.texts[column] for column in notes if table.header[column]})
-    rows = rows.reindex(range(values.shape[0])).set_axis(_names(parser.texts[name_column], path, "first column"))
-    columns = pd.DataFrame(index=_names([table.header[column] for column in parser.number_columns], path, "header"))
-    if len(rows.columns):
-        logger.warning("%s: the columns %s hold text, and are kept as annotations.", path, listed(rows.columns))
-    adata = _without_totals(ad.AnnData(values, obs=rows, var=columns), path)
-    if (options.cells_in or _cells_in(adata, table.header[name_column], share_known, path)) == "columns":
-        adata = ad.AnnData(adata.X.T.tocsr(), obs=adata.var, var=adata.obs)
+        values, header, texts = parse(table, options.decimal)
+    corner, names = texts.columns[0], texts.iloc[:, 0]
+    if (
+        values.shape[1] <= MOST_VALUES_OF_A_LONG_TABLE
+        and 2 * names.nunique() <= len(names)
+        and not are_values(list(names))
+    ):
+        values, names, header = _widened(values, texts, path)
+        texts = pd.DataFrame({corner: names})
+    rows = typed_columns(
+        texts.iloc[:, 1:].loc[:, lambda frame: ~frame.columns.duplicated()], options.decimal, table.separator
+    )
+    obs, var = (
+        rows.set_axis(_names(list(names), path, "first column")),
+        pd.DataFrame(index=_names(header, path, "header")),
+    )
+    if (options.cells_in or _cells_in(obs.index, var.index, corner, share_known, path)) == "columns":
+        values, obs, var = values.T.tocsr(), var, obs
+    adata = _with_annotations_apart(values, obs, var)
+    if notes := [*adata.obs.columns, *adata.var.columns]:
+        logger.warning("%s: %s are kept as annotations, and not as cells or genes.", path, listed(notes))
     if (dates := adata.var_names.str.fullmatch(DATE)).any():
         logger.warning("%s: a spreadsheet has turned gene names into dates: %s.", path, listed(adata.var_names[dates]))
-    if 2 * values.nnz > adata.n_obs * adata.n_vars:
+    if 2 * adata.X.nnz > adata.n_obs * adata.n_vars:
         adata.X = adata.X.toarray()
     return adata
 
@@ -63,19 +74,32 @@ def _names(names: list[str], path: Path, place: str) -> pd.Index:
     return pd.Index(names)
 
 
-def _without_totals(adata: ad.AnnData, path: Path) -> ad.AnnData:
-    rows, columns = (
-        np.array([bool(TOTAL.fullmatch(name)) for name in axis]) for axis in (adata.obs_names, adata.var_names)
-    )
-    if not (rows.any() or columns.any()):
-        return adata
-    logger.warning("%s: left out the sums named %s.", path, listed([*adata.obs_names[rows], *adata.var_names[columns]]))
-    return adata[~rows, ~columns].copy()
+def _widened(values: sp.csr_matrix, texts: pd.DataFrame, path: Path) -> tuple[sp.csr_matrix, pd.Index, list[str]]:
+    """A long table has a line for each gene in each cell."""
+    if (texts.shape[1], values.shape[1]) != (2, 1) or texts.duplicated().any():
+        raise InputError(
+            f"{path} repeats the names in {texts.columns[0]!r}, as a long table does. Such a table needs three "
+            "columns (a gene's name, a cell's name and a value), and no pair twice."
+        )
+    (rows, names), (columns, header) = (pd.factorize(column) for _, column in texts.items())
+    wide = sp.csr_matrix((values.toarray().ravel(), (rows, columns)))
+    wide.eliminate_zeros()
+    return wide, names, list(header)
 
 
-def _cells_in(adata: ad.AnnData, corner: str, share_known: Callable[[pd.Index], float] | None, path: Path) -> str:
+def _with_annotations_apart(values: sp.csr_matrix, obs: pd.DataFrame, var: pd.DataFrame) -> ad.AnnData:
+    names, cells = obs.index, ~not_cells(values, obs.index)
+    genes = ~not_genes(values if cells.all() else values[cells], var.index)
+    obs = obs.assign(**dict(zip(var.index[~genes], values[:, ~genes].toarray().T, strict=True)))[cells]
+    var = var.assign(**dict(zip(names[~cells], values[~cells].toarray(), strict=True)))[genes]
+    return ad.AnnData(values if cells.all() and genes.all() else values[cells][:, genes], obs=obs, var=var)
+
+
+def _cells_in(
+    rows: pd.Index, columns: pd.Index, corner: str, share_known: Callable[[pd.Index], float] | None, path: Path
+) -> str:
     """The first kind of evidence that tells the two axes apart."""
-    axes = {"rows": (adata.obs_names, adata.var_names), "columns": (adata.var_names, adata.obs_names)}
+    axes = {"rows": (rows, columns), "columns": (columns, rows)}
     tests: list[Callable[[str], float]] = [
         lambda way: 0 if share_known is None else share_known(axes[way][0]),
         lambda way: axes[way][0].str.contains(BARCODE).mean() > 0.5,
@@ -83,10 +107,10 @@ def _cells_in(adata: ad.AnnData, corner: str, share_known: Callable[[pd.Index], 
         lambda way: bool(re.match(CORNERS[way], corner)),
     ]
     for test in tests:
-        if (rows := test("rows")) != (columns := test("columns")):
-            return "rows" if rows > columns else "columns"
+        if test("rows") != test("columns"):
+            return max(axes, key=test)
     unlisted = "" if share_known is None else " The metadata does not settle it."
     raise InputError(
-        f"{path}: cannot tell whether the cells are the rows ({adata.obs_names[0]!r}, ...) or the columns "
-        f"({adata.var_names[0]!r}, ...).{unlisted} Pass --cells-in rows or --cells-in columns."
+        f"{path}: cannot tell whether the cells are the rows ({rows[0]!r}, ...) or the columns "
+        f"({columns[0]!r}, ...).{unlisted} Pass --cells-in rows or --cells-in columns."
     )

@@ -6,10 +6,10 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 from statistics import median_high
+from typing import NamedTuple
 
 from gpucorrect.errors import InputError
 from gpucorrect.progress import logger
@@ -17,15 +17,13 @@ from gpucorrect.progress import logger
 SEPARATORS = ("\t", ";", ",", "|", " ")
 """By precedence: a table with semicolons may hold as many decimal commas."""
 LINES_TO_JUDGE_BY = 30
-MISSING = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "<NA>", "NULL", "null", "#N/A", "#NV"})
-SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
+MISSING = re.compile(r"|NA|N/A|n/a|NaN|nan|<NA>|NULL|null|#N/A|#NV|#[A-Z/0]+[!?]")
 BLANK = re.compile(r"[\s,;|\"]*|\"?sep=.\"?[\s,;]*")
 
 Line = tuple[int, str]
 
 
-@dataclass(frozen=True)
-class TextTable:
+class TextTable(NamedTuple):
     path: Path
     separator: str
     header: list[str]
@@ -41,7 +39,7 @@ class TextTable:
         fields, width = _split(text, self.separator), len(self.header)
         if len(fields) < width or any(fields[width:]):
             raise InputError(
-                f"{self.path}, line {number}: {len(_trimmed(fields)):,} fields, but the header has {width:,}. "
+                f"{self.path}, line {number}: {_width(fields):,} fields, but the header has {width:,}. "
                 f"The line begins {text[:40].rstrip()!r}."
             )
         return fields[:width]
@@ -58,10 +56,6 @@ def open_table(path: Path, encoding: str) -> Iterator[TextTable]:
             f"{path} is not {encoding.removesuffix('-sig')} text. Save it as UTF-8, or give its --encoding: Excel "
             "writes cp1252 for 'CSV' and utf-16 for 'Unicode text'."
         ) from error
-
-
-def is_missing(field: str) -> bool:
-    return field in MISSING or SPREADSHEET_ERROR.fullmatch(field) is not None
 
 
 def clean(field: str) -> str:
@@ -81,17 +75,14 @@ def _records(file: Iterator[str]) -> Iterator[Line]:
 
 
 def _split(text: str, separator: str) -> list[str]:
-    if '"' in text or separator == " ":
-        fields = next(
-            csv.reader([text.strip() if separator == " " else text], delimiter=separator, skipinitialspace=True)
-        )
-    else:
-        fields = text.split(separator)
+    quoted = csv.reader([text.strip() if separator == " " else text], delimiter=separator, skipinitialspace=True)
+    fields = next(quoted) if '"' in text or separator == " " else text.split(separator)
     return list(map(str.strip if text.isascii() and "\0" not in text else clean, fields))
 
 
-def _trimmed(fields: list[str]) -> list[str]:
-    return fields[: next((end for end in range(len(fields), 0, -1) if fields[end - 1]), 0)]
+def _width(fields: list[str]) -> int:
+    """Without empty fields at the end."""
+    return next((end for end in range(len(fields), 0, -1) if fields[end - 1]), 0)
 
 
 def _find_layout(path: Path, lines: Iterator[Line]) -> TextTable:
@@ -110,13 +101,14 @@ def _find_layout(path: Path, lines: Iterator[Line]) -> TextTable:
     header, below = rows[start], rows[start + 1 :]
     if not below:
         raise InputError(f"{path} has no rows of data.")
-    width = len(_trimmed(header))
+    width = _width(header)
     # R's write.table leaves out the name of the first column.
-    longer = [row for row in below if len(row) > len(header) and len(_trimmed(row)) <= width + 1]
-    short = header[0] and 2 * len(longer) > len(below) and any(len(_trimmed(row)) > width for row in longer)
+    longer = [row for row in below if len(row) > len(header) and _width(row) <= width + 1]
+    short = header[0] and 2 * len(longer) > len(below) and any(_width(row) > width for row in longer)
     header = [""] * bool(short) + header[:width]
-    rest = (line for line in chain(first[start + 1 :], lines) if not _is_comment(line[1], separator, len(header)))
-    return TextTable(path, separator, header, [row for row in below if len(row) >= len(header)], rest)
+    rest = chain(first[start + 1 :], lines)
+    body = (line for line in rest if line[1][0] != "#" or _width(_split(line[1], separator)) >= len(header))
+    return TextTable(path, separator, header, [row for row in below if len(row) >= len(header)], body)
 
 
 def _is_header(row: list[str], filled: int) -> bool:
@@ -125,7 +117,3 @@ def _is_header(row: list[str], filled: int) -> bool:
     if count == 1 == filled - 1:
         return not row[0] or (len(row) == 1 and not re.search(r"[\s#]", row[0]))
     return count >= filled - (not row[0].startswith("#"))
-
-
-def _is_comment(text: str, separator: str, width: int) -> bool:
-    return text.startswith("#") and len(_trimmed(_split(text, separator))) < width

@@ -17,8 +17,9 @@ import zarr
 
 from gpucorrect.backends import get_backend
 from gpucorrect.io.containers import MAPPINGS, copy_files, size_on_disk
-from gpucorrect.io.matrices import estimated_bytes, set_encoding, write_dense, write_value
 from gpucorrect.matrix.corrected import CorrectedMatrix
+from gpucorrect.matrix.writing import estimated_bytes, set_encoding, write_dense, write_value
+from gpucorrect.progress import logger
 
 TYPICAL_COMPRESSION = 2
 WRITE_FAILURE = re.compile(r"write failed.*?errno = (\d+)|errno = (28|27|122)\b", re.DOTALL)
@@ -62,7 +63,8 @@ class Output:
         template, options = self._template, {"compression": "gzip"} if self.compress and not self.is_zarr else {}
         if template is not None:
             copy_files(template.path, draft, shutil.copyfile)
-        with (_zarr_store if self.is_zarr else _hdf5_file)(draft) as root:
+        opened = (_zarr_store if self.is_zarr else _hdf5_file)(draft)
+        with ad.settings.override(allow_write_nullable_strings=True), opened as root:
             if template is None:
                 set_encoding(root, "anndata", "0.1.0")
                 if adata.raw is not None:
@@ -76,7 +78,7 @@ class Output:
                     del root[name]
             for name, value in new.items():
                 place, _, key = name.rpartition("/")
-                write_value(root[place] if place else root, key, value, options)
+                write_value(root[place] if place else root, key, _storable(value, name), options)
             for key, layer in layers.items():
                 blocks = map(get_backend("cpu").asarray, layer.blocks())
                 write_dense(root["layers"], key, layer.matrix.shape, "float32", blocks, options)
@@ -87,9 +89,7 @@ class Output:
 
     def _to_write(self, adata: ad.AnnData) -> dict[str, Any]:
         template = self._template
-        return {
-            name: value for name, value in _elements(adata).items() if not (template and template.holds(name, value))
-        }
+        return {name: item for name, item in _elements(adata).items() if not (template and template.holds(name, item))}
 
 
 def _elements(adata: ad.AnnData) -> dict[str, Any]:
@@ -100,6 +100,23 @@ def _elements(adata: ad.AnnData) -> dict[str, Any]:
     if (raw := adata.raw) is not None:
         elements |= {"raw/X": raw.X, "raw/var": raw.var, "raw/varm": dict(raw.varm)}
     return elements
+
+
+def _storable(value: Any, place: str) -> Any:
+    """In a container a slash makes a group, and `_index` and the index's own name are taken."""
+    if isinstance(value, dict):
+        return {key: _storable(item, f"{place}/{key}") for key, item in value.items()}
+    if not isinstance(value, pd.DataFrame):
+        return value
+    names = {}
+    for old in [name for name in value if "/" in str(name) or name == "_index"]:
+        names[old] = old.replace("/", "_")
+        while names[old] in [*value, *list(names.values())[:-1]]:
+            names[old] += "_"
+        logger.warning("The column %r of %s cannot be stored under that name, and is %r.", old, place, names[old])
+    index = value.index.name
+    clash = "/" in str(index) or (index in value and list(value[index]) != list(value.index))
+    return (value.rename_axis(None) if clash else value).rename(columns=names) if names or clash else value
 
 
 @contextmanager

@@ -5,6 +5,7 @@ normalisation needs.
 """
 
 import sys
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextvars import copy_context
@@ -19,7 +20,10 @@ from dask.callbacks import Callback
 from dask.task_spec import Task, TaskRef
 from dask.threaded import get as threaded_get
 
+from gpucorrect.errors import InputError
+
 RESULTS_WAITING = 2
+PATIENCE_SETTING, PATIENCE_SECONDS = "gpucorrect.wait-for-workers", 30
 
 
 class _AbandonedError(Exception):
@@ -41,7 +45,25 @@ def _from_cluster(client: Any, graph: dict[Any, Any], keys: list[Any]) -> Iterat
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "4 GiB"}):  # see `graph._Nodes`
         futures = deque(client.get(graph, keys, sync=False))
     while futures:  # the cluster forgets a result once its future is dropped
-        yield futures.popleft().result()
+        yield _awaited(client, futures.popleft())
+
+
+def _awaited(client: Any, future: Any) -> Any:
+    """Dask would wait for ever for workers that never come, or that have all gone."""
+    seen = time.monotonic()
+    while True:
+        try:
+            return future.result(timeout=1)
+        except TimeoutError:
+            if future.done():
+                return future.result()
+        if client.nthreads() or getattr(client.cluster, "plan", None):  # planned workers may be in a queue
+            seen = time.monotonic()
+        elif time.monotonic() - seen > (patience := float(dask.config.get(PATIENCE_SETTING, PATIENCE_SECONDS))):
+            raise InputError(
+                f"The Dask scheduler has had no workers for {patience:g} s. Start some, or wait longer with Dask's "
+                f"setting {PATIENCE_SETTING}."
+            )
 
 
 def local_results(graph: Any, keys: list[Any]) -> Iterator[Any]:

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from gpucorrect.backends.protocol import Indices
 from gpucorrect.errors import InputError
 from gpucorrect.matrix import hdf5
+from gpucorrect.matrix.lost_chunks import check_chunks
 from gpucorrect.matrix.source import LARGEST_STREAMED_BYTES, between, even_spans
 
 SKIP_WORTH_A_READ = 48 << 10
@@ -43,6 +44,8 @@ class StoredMatrix:
         in_hdf5 = isinstance(node, h5py.HLObject)
         self._node = hdf5.Hdf5Element(node) if in_hdf5 else node
         self._seekable = in_hdf5 and not hdf5.filters(values)
+        if isinstance(node, zarr.Group):
+            check_chunks(node)
         self._name = f"{node.file.filename}:{node.name}" if in_hdf5 else str(node.store_path)
 
     @property

@@ -206,3 +206,82 @@ def test_inputs_that_cannot_be_joined(h5ad, table):
 )
 def test_names_of_inputs(paths, names):
     assert sample_names([Path(path) for path in paths]) == names
+
+
+def write_parse(folder):
+    folder.mkdir()
+    scipy.io.mmwrite(folder / "count_matrix.mtx", sp.coo_matrix(COUNTS[:, :3]))
+    (folder / "all_genes.csv").write_text("gene_id,gene_name,genome\nw,CD4,hg38\nx,NA,hg38\ny,CD4,hg38\n")
+    (folder / "cell_metadata.csv").write_text("bc_wells,sample,tscp_count\n" + "".join(f"{b},01,7\n" for b in BARCODES))
+    return folder
+
+
+def write_kallisto(folder):
+    folder.mkdir()
+    scipy.io.mmwrite(folder / "cells_x_genes.mtx", sp.coo_matrix(COUNTS[:, :3]))
+    for part, names in {"barcodes": BARCODES, "genes": "wxy", "genes.names": ["CD4", "NA", "CD4"]}.items():
+        (folder / f"cells_x_genes.{part}.txt").write_text("\n".join(names) + "\n")
+    return folder
+
+
+@pytest.mark.parametrize("write", [write_parse, write_kallisto])
+def test_folders_with_cells_in_rows(write, tmp_path):
+    adata = read_input(write(tmp_path / "sample"))
+    assert (list(adata.obs_names), adata.var["gene_ids"].to_dict()) == (BARCODES, {"CD4": "w", "NA": "x", "CD4-1": "y"})
+    np.testing.assert_array_equal(adata.X.toarray(), COUNTS[:, :3])
+    assert adata.obs.to_dict("list") == ({"sample": ["01"] * 3, "tscp_count": [7] * 3} if write is write_parse else {})
+
+
+def test_other_formats_say_how_to_convert_them(tmp_path):
+    with h5py.File(tmp_path / "a.loom", "w") as loom, h5py.File(tmp_path / "mixed.h5", "w") as mixed:
+        loom["matrix"], loom["row_attrs/Gene"] = COUNTS.T, [1, 2, 3, 4]
+        mixed.update({f"{genome}/{part}": [1] for genome in ("hg19", "mm10") for part in ("data", "barcodes")})
+    for name, advice in [("a.loom", "read_loom"), ("mixed.h5", "'mm10'.*read_10x_h5.*genome='hg19'"), ("", "read_mtx")]:
+        with pytest.raises(InputError, match=advice):
+            read_input(tmp_path / name)
+
+
+IDS = [f"ENSG{number:011}" for number in range(4)]
+
+
+@pytest.mark.parametrize(
+    "var",
+    [
+        pd.DataFrame({"gene_ids": IDS[::-1]}, ["renamed", "b", "b-1", "a"]),
+        pd.DataFrame({"Accession": [f"{name}.12" for name in IDS[::-1]]}, list("wxyz")),
+        pd.DataFrame({"symbol": list("dcba")}, IDS[::-1]),
+    ],
+)
+def test_genes_are_matched_by_their_ids(var, tmp_path):
+    first = pd.DataFrame({"gene_ids": IDS}, ["a", "b", "b-1", "d"])
+    for name, values, genes in [("one", COUNTS, first), ("two", COUNTS[:, ::-1], var)]:
+        ad.AnnData(values, var=genes).write_h5ad(tmp_path / f"{name}.h5ad")
+    adata, _ = read_inputs([tmp_path / "one.h5ad", tmp_path / "two.h5ad"])
+    assert adata.var["gene_ids"].to_dict() == first["gene_ids"].to_dict()
+    np.testing.assert_array_equal(adata.X, np.vstack([COUNTS, COUNTS]))
+
+
+@pytest.mark.parametrize("ids", [{}, {"gene_ids": [name.replace("ENS", "ENSMUS") for name in IDS]}])
+def test_names_serve_where_ids_are_absent_or_of_two_species(ids, tmp_path):
+    ad.AnnData(COUNTS, var=pd.DataFrame({"gene_ids": IDS}, list("abcd"))).write_h5ad(tmp_path / "one.h5ad")
+    ad.AnnData(COUNTS[:, ::-1], var=pd.DataFrame(ids, list("dcba"))).write_h5ad(tmp_path / "two.h5ad")
+    adata, _ = read_inputs([tmp_path / "one.h5ad", tmp_path / "two.h5ad"])
+    assert list(adata.var["gene_ids"]) == IDS
+    np.testing.assert_array_equal(adata.X, np.vstack([COUNTS, COUNTS]))
+
+
+@pytest.mark.parametrize(
+    ("text", "reads"),
+    [
+        ("cell;mito;reads|1,25;1.200|2,5;950|0;12.001", [1200, 950, 12001]),
+        ('cell,mito,reads|1.25,"1,200"|2.5,950|0,"12,001"', [1200, 950, 12001]),
+        ("cell;mito;reads|1.25;1.200|2.5;950|0;12.001", [1.2, 950, 12.001]),
+        ("cell;mito;reads|1;1.200|2;950|0;12.001", ["1.200", "950", "12.001"]),
+    ],
+)
+def test_marks_in_metadata_follow_the_rest_of_the_table(text, reads, h5ad, table, caplog):
+    header, *rows = text.split("|")
+    lines = [header, *(cell + header[4] + row for cell, row in zip(BARCODES, rows, strict=True))]
+    adata, _ = read_inputs([h5ad("one")], metadata=[table("\n".join(lines))])
+    assert list(adata.obs["reads"]) == reads
+    assert ("--decimal" in caplog.text) == isinstance(reads[0], str)
