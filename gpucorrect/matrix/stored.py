@@ -43,7 +43,7 @@ class StoredMatrix:
         self._chunks = values.chunks or (1, self.shape[1])
         in_hdf5 = isinstance(node, h5py.HLObject)
         self._node = hdf5.Hdf5Element(node) if in_hdf5 else node
-        self._seekable = in_hdf5 and not hdf5.filters(values)
+        self._seekable = in_hdf5 and not values.id.get_create_plist().get_nfilters()
         if isinstance(node, zarr.Group):
             check_chunks(node)
         self._name = f"{node.file.filename}:{node.name}" if in_hdf5 else str(node.store_path)
@@ -81,8 +81,7 @@ class StoredMatrix:
                 return node[rows, columns].astype(self.dtype, copy=False)
             vectors = rows if self.format == "csr" else columns
             starts = node["indptr"][vectors.start : vectors.stop + 1].astype(np.int64)
-            read = hdf5.read_range if isinstance(node, h5py.Group) else lambda vector, start, stop: vector[start:stop]
-            values, positions = (read(node[part], int(starts[0]), int(starts[-1])) for part in ("data", "indices"))
+            values, positions = (node[part][int(starts[0]) : int(starts[-1])] for part in ("data", "indices"))
             return self._sparse(values, positions, starts - starts[0], vectors)
 
     def pieces(self) -> tuple[list[slice], list[slice]]:
