@@ -3,7 +3,7 @@
 // Then it draws the same values again, and writes each at the rank of its bit.
 // Threads per item: 32
 
-enum { UNIT, TOTAL, DETECTED, KEY, SMALLEST, WITNESS, WITNESS_VALUE, CLUSTER, GROUP, SCALE, GAIN, N_FIELDS };
+enum { UNIT, TOTAL, KEY = 3, CLUSTER = 7, GROUP, SCALE, GAIN, FACTOR, N_FIELDS = 13 };  // as in `Cell`
 constexpr int N_BANDS = 11;
 constexpr unsigned STEP = 0x9E3779B1u;
 
@@ -21,7 +21,7 @@ __device__ inline float encoded(float linear, float log_base) {
 }
 
 // marks is rows x 3 x words, zero at first: stored columns, output columns, and output columns in earlier words.
-extern "C" __global__ void redraw(BLOCK, Count n_rows, const float* cells, const float* factors,
+extern "C" __global__ void redraw(BLOCK, Count n_rows, const float* cells,
                                   const float* __restrict__ all_ratios, const float* __restrict__ all_sources,
                                   const int* __restrict__ all_orders, const int* band_ends,
                                   const int* __restrict__ gene_of, const int* __restrict__ column_of, Count n_genes,
@@ -47,7 +47,7 @@ extern "C" __global__ void redraw(BLOCK, Count n_rows, const float* cells, const
   const float* cell = cells + i * N_FIELDS;
   const Count group = Count(cell[GROUP]), cluster = group < 0 ? 0 : Count(cell[CLUSTER]);
   const float *ratios = all_ratios + (group < 0 ? 0 : group) * n_genes, *sources = all_sources + 2 * cluster * n_genes;
-  const float log_base_in = base_in, log_base_out = base_out, factor = factors[i];
+  const float log_base_in = base_in, log_base_out = base_out, factor = cell[FACTOR];
   const float per_unit = 1 / cell[UNIT], scale = cell[SCALE], gain = cell[GAIN], depth = cell[TOTAL] * per_unit * gain;
   unsigned key = scramble(unsigned(cell[KEY]));
   for (Count at = row.begin + lane; at < row.end; at += WARP) {

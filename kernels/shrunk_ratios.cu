@@ -2,9 +2,10 @@
 // Threads per item: 32
 
 extern "C" __global__ void shrunk_ratios(const float* __restrict__ observed, const float* __restrict__ expected,
-                                         const float* __restrict__ noise, const float* freedom, Count n_rows,
-                                         Count width, double margin, double significance, double half_weight,
-                                         double near, double far, float* out) {
+                                         const float* __restrict__ noise, const float* freedom,
+                                         const float* least_priors, Count n_rows, Count width, double margin,
+                                         double significance, double half_weight, double boldness, double errors,
+                                         float* out, float* priors) {
   const Count i = thread_number() / WARP;
   if (i >= n_rows) return;
   const int lane = threadIdx.x % WARP;
@@ -24,7 +25,10 @@ extern "C" __global__ void shrunk_ratios(const float* __restrict__ observed, con
     chance += __shfl_sync(ALL_LANES, chance, lane ^ step);
   }
   const bool real = excess > float(significance) * scatter * sqrtf(chance);
-  const float variance = real ? excess / (signal + 1e-20f) : 0, reach = 0.5f * float(real ? near : far);
+  const float fitted = real ? float(boldness) * excess / (signal + 1e-20f) : 0;
+  const float variance = fminf(fmaxf(fitted, least_priors[i]), 1.0f);
+  const float reach = 0.5f * float(errors);  // a count's square root has a standard error of a half
+  if (lane == 0) priors[i] = variance;
   for (Count at = i * width + lane; at < (i + 1) * width; at += WARP) {
     const float seen = observed[at] / noise[at], due = expected[at] / noise[at] + 1e-20f;
     const float low = fmaxf(sqrtf(seen) - reach, 0.0f), high = sqrtf(seen) + reach;

@@ -20,6 +20,8 @@ from gpucorrect.api.expression import (
     stored_embedding,
     stored_matrix,
 )
+from gpucorrect.api.gene_choice import read_kept_genes
+from gpucorrect.api.gene_model import fit_genes, given_vectors
 from gpucorrect.api.options import check_choice, check_count, input_params, listed, seed_from
 from gpucorrect.api.slots import ExpressionMode, Results, check_outputs, record, write_results
 from gpucorrect.backends import device_of, get_backend
@@ -49,6 +51,7 @@ def canek(
     fuzzy: bool = True,
     filter_pairs: bool = False,
     hierarchical: bool = True,
+    keep_genes: Any = None,
     expression: ExpressionMode = "auto",
     device: str = "auto",
     key_added: str = "canek",
@@ -70,8 +73,8 @@ def canek(
     layer
         A layer to correct in place of `X`.
     basis
-        An embedding in `obsm` to correct in place of a new PCA. Expression, if there is any, is corrected through the
-        same pairs; with `expression="none"` it is not read.
+        An embedding in `obsm` to correct in place of a new PCA. Expression, if there is any, is corrected along
+        with it; with `expression="none"` it is not read.
     mask_var
         The genes that drive the PCA: a column of `var`, a mask, or None for all. By default `var["highly_variable"]`
         if it exists, or else the 2,000 that vary most in most batches.
@@ -92,9 +95,12 @@ def canek(
         Drop pairs whose length is an outlier in their cluster.
     hierarchical
         Merge the batch most like the reference next. If False, follow the order of the column's categories.
+    keep_genes
+        Genes to leave as they are: names, a mask, or a column of `var` that holds one.
     expression
-        How to store the corrected layer: "dense", "lazy" (Dask) or "none". "auto" is dense up to 4 GiB.
-        `gpucorrect.corrected` gives any genes whichever is chosen.
+        How to store the corrected layer. "auto" follows the input, so sparse stays sparse, and is lazy only where it
+        is too large to hold. The others are "dense", "lazy" (Dask) and "none". `gpucorrect.corrected` gives any genes
+        whichever is chosen.
     device
         "auto", "cpu", "cuda" or "cuda:N". Results live where the input lives.
     key_added
@@ -111,11 +117,14 @@ def canek(
     `obsm["X_canek"]`
         The corrected embedding.
     `layers["canek"]`
-        Corrected log expression of every gene, float32.
-    `obsm["canek_weights"]`, `varm["canek_vectors"]`
-        The correction itself: corrected = input + weights @ vectors.T.
-    `obsm["canek_totals"]`
-        Each cell's total, which keeps `gpucorrect.corrected` exact on a subset of the genes.
+        Corrected expression of every gene, float32: log values, unless the input is scaled or `normalize=False`.
+    `var["canek_on_off"]`
+        Genes that some batch lacks and others have. They are never created in that batch.
+    `obsm["canek_weights"]`
+        The embedding's correction is `weights @ uns["canek"]["shifts"]`. With flavor="paper", that of the genes is
+        `weights @ varm["canek_vectors"].T`.
+    `obsm["canek_cells"]`, `obsm["canek_totals"]`, `varm["canek_genes"]`, `uns["canek"]["model"]`
+        What `gpucorrect.corrected` needs, on any subset of the cells and genes.
     `uns["canek"]`
         Parameters, version, device, the provider of each stage, the merge order and diagnostics.
     """
@@ -130,6 +139,7 @@ def canek(
     options: dict[str, Any] = {"n_pcs": int(n_pcs), "n_neighbors": int(n_neighbors), **switches}
     settings = replace(FLAVORS[flavor], seed=seed_from(rng), **options)
     mask = read_gene_mask(adata, mask_var) if basis is None else None
+    kept = read_kept_genes(adata, keep_genes)
     array = None if basis is not None and expression == "none" else stored_matrix(adata, layer)
     data = array if basis is None else stored_embedding(adata, basis)
     backend = get_backend(device, data)
@@ -137,7 +147,7 @@ def canek(
     values: Expression | None
     with backend.active():
         if basis is None:
-            values = read_expression(adata, array, backend, layer=layer, normalize=normalize)
+            values = read_expression(adata, array, backend, layer=layer, normalize=normalize, batches=labels)
             design = _design(labels, values.summary, settings.seed)
             genes = choose_genes(mask, values, design, on_counts=settings.genes_from_counts)
             found = correct_matrix(values.matrix, genes, design, settings)
@@ -146,14 +156,20 @@ def canek(
             points, summary = read_embedding(adata, basis, backend)
             design, values, extras = _design(labels, summary, settings.seed), None, {}
             if array is not None or expression in ("dense", "lazy"):
-                values = read_expression(adata, array, backend, layer=layer, normalize=normalize)
-            found = correct_embedding(backend, points, values.matrix if values else None, design, settings)
+                values = read_expression(adata, array, backend, layer=layer, normalize=normalize, batches=labels)
+            matrix = values.matrix if values and flavor == "paper" else None
+            found = correct_embedding(backend, points, matrix, design, settings)
 
         params = input_params(batch_key, layer, normalize, within) | options
         params |= {"flavor": flavor, "basis": basis, "expression": expression, "rng": settings.seed}
         info = {"method": "canek", **record(backend, params, values), **found.diagnostics, **extras}
         report_doubts(info["merges"], key_added)
-        results = Results(found.embedding, info, found.weights, found.vectors)
+        model = None
+        if values is not None and flavor == "paper":
+            model = given_vectors(values, found.embedding, design, kept, found.weights, found.vectors)
+        elif values is not None:
+            model = fit_genes(values, found.embedding, design, kept, settings.seed)
+        results = Results(found.embedding, info, found.weights, model)
         return write_results(adata, key_added, results, values, expression, home=device_of(data), copy=copy)
 
 

@@ -1,7 +1,7 @@
-"""Corrected expression on demand, from the compact correction."""
+"""Corrected expression on demand, from the stored model."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,18 +10,21 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from gpucorrect.api.expression import describe, stored_matrix
-from gpucorrect.api.options import listed
+from gpucorrect.api.gene_choice import gene_positions
+from gpucorrect.api.gene_model import GeneModel
+from gpucorrect.api.options import check_choice
+from gpucorrect.api.stored import stored_info
+from gpucorrect.api.unchanged import unchanged_check
 from gpucorrect.backends import device_of, get_backend
-from gpucorrect.backends.protocol import Backend, Block, Dense, Indices
+from gpucorrect.backends.counts import Cell
+from gpucorrect.backends.protocol import Indices
 from gpucorrect.errors import InputError
-from gpucorrect.matrix import open_matrix
-from gpucorrect.matrix.corrected import Check, CorrectedMatrix
-from gpucorrect.matrix.stored import StoredMatrix, is_stored
-from gpucorrect.methods.scale import log_normalized
+from gpucorrect.matrix import Matrix, format_of, in_memory, open_matrix
+from gpucorrect.matrix.corrected import CorrectedMatrix
 
 
-def corrected(adata: AnnData, genes: Any = None, key: str = "canek") -> Dense:
-    """Corrected log expression of any genes, exactly as the dense layer would hold it.
+def corrected(adata: AnnData, genes: Any = None, key: str = "canek", *, counts: bool = False) -> Any:
+    """Corrected expression of any genes: exactly the values that the layer has, or would have.
 
     It works on a saved and reloaded result, and on any subset of its cells or genes.
 
@@ -33,88 +36,104 @@ def corrected(adata: AnnData, genes: Any = None, key: str = "canek") -> Dense:
         A name, a list of names or positions, or a mask. None means all genes.
     key
         The `key_added` of the correction.
+    counts
+        Give the corrected counts that are behind the layer, for tools that need whole numbers.
 
     Returns
     -------
-    A dense float32 array of cells x genes, in the order asked for, on the device that holds the input.
+    Cells x genes, float32, in the order asked for, on the device that holds the input: a dense array of log values, or
+    a CSR matrix of counts.
     """
-    if genes is None:
-        matrix = corrected_matrix(adata, key)
-        with matrix.matrix.backend.active():
-            return matrix.dense()
-    columns = _gene_positions(adata.var_names, genes)
-    distinct = pd.unique(columns)
-    matrix = corrected_matrix(adata, key, distinct)
+    check_choice("counts", counts, (True, False, np.True_, np.False_))
+    columns = None if genes is None else gene_positions(adata.var_names, genes, "genes")
+    distinct = None if columns is None else pd.unique(columns)
+    matrix = corrected_matrix(adata, key, distinct, counts=counts, dense=not counts)
     backend = matrix.matrix.backend
     with backend.active():
-        values = matrix.dense()
-        return values if len(distinct) == len(columns) else values[:, backend.asarray(pd.factorize(columns)[0])]
+        values = matrix.whole()
+        if columns is None or len(columns) == values.shape[1]:
+            return values
+        return backend.asarray(backend.to_host(values)[:, pd.factorize(columns)[0]])
 
 
-def corrected_matrix(adata: AnnData, key: str, genes: Indices | None = None) -> CorrectedMatrix:
-    """The stored correction of `genes`, which are distinct, ready to be computed whole or lazily."""
-    slots = {"uns": key, "obsm": f"{key}_weights", "varm": f"{key}_vectors"}
-    if missing := [f"{place}[{name!r}]" for place, name in slots.items() if name not in getattr(adata, place)]:
+def has_correction(adata: AnnData, key: str) -> bool:
+    """Whether genes were corrected under `key`."""
+    return isinstance(adata.uns.get(key), Mapping) and ("model" in adata.uns[key] or f"{key}_vectors" in adata.varm)
+
+
+def corrected_matrix(
+    adata: AnnData, key: str, genes: Indices | None = None, *, counts: bool = False, dense: bool = False
+) -> CorrectedMatrix:
+    """The correction of `genes`, which are distinct, ready to be computed. It is sparse for counts or sparse input."""
+    model, stored, array = _open(adata, key)
+    sparse = not dense and (counts or format_of(array) != "dense")
+    with stored.backend.active():
+        matrix = model.applied_to(stored, stored.backend.device, sparse=sparse, counts=counts, columns=genes)
+    return replace(matrix, check_for=unchanged_check(model, adata.n_vars, key))
+
+
+def correction_sizes(adata: AnnData, key: str, cells: Indices) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Over the given cells: the length of each one's change, and each gene's root mean square change."""
+    after, (model, stored, _) = corrected_matrix(adata, key, dense=True), _open(adata, key)
+    backend, (rows, place) = stored.backend, np.unique(cells, return_inverse=True)
+    lengths, squares, first = [], np.zeros(adata.n_vars), 0
+    with backend.active():
+        before = model.normalized(stored).take(rows)
+        for new in after.gather(rows):
+            old = backend.dense(backend.row_range(before, slice(first, first := first + len(new))))
+            change = backend.to_host((backend.asarray(new) - old) ** 2)
+            lengths.append(np.sqrt(change.sum(axis=1)))
+            squares += change.sum(axis=0)
+    return np.concatenate(lengths).astype(np.float64)[place], np.sqrt(squares / len(rows))
+
+
+def _open(adata: AnnData, key: str) -> tuple[GeneModel, Matrix, Any]:
+    model = stored_model(adata, key)
+    array = stored_matrix(adata, model.source.get("layer"))
+    if array is None:
+        raise InputError(f"{describe(model.source.get('layer'))} is gone, and the correction is made from it.")
+    with (backend := get_backend(device_of(array))).active():
+        return model, open_matrix(array, backend, single_pass=True), array
+
+
+def stored_model(adata: AnnData, key: str) -> GeneModel:
+    """Read the slots, and refuse any that do not belong together."""
+    info, host = stored_info(adata, key), get_backend("cpu")
+    tables = dict(info.get("model", {}))
+    needed = [("obsm", "totals"), *([("obsm", "cells"), ("varm", "genes")] if info["format"] > 1 else [])]
+    needed += [] if tables.keys() & {"ratios", "shifts"} else [("obsm", "weights"), ("varm", "vectors")]
+    if missing := [f"{at}['{key}_{name}']" for at, name in needed if f"{key}_{name}" not in getattr(adata, at)]:
         raise InputError(
             f"There is no correction of genes under key={key!r}: {', '.join(missing)} is missing. "
             "Run a method on the expression matrix first."
         )
-    source = adata.uns[key]["input"]
-    array = stored_matrix(adata, source.get("layer"))
-    if array is None:
-        raise InputError(f"{describe(source.get('layer'))} is gone, and the correction is added to it.")
-    backend, host = get_backend(device_of(array)), get_backend("cpu")
-    totals = host.asarray(_in_memory(adata.obsm[f"{key}_totals"]))[:, 0]
-    weights, vectors = _in_memory(adata.obsm[f"{key}_weights"]), _in_memory(adata.varm[f"{key}_vectors"])
-    with backend.active():
-        matrix = open_matrix(array, backend, single_pass=True).with_genes(genes)
-        matrix = log_normalized(matrix, totals) if source["normalized"] else matrix
-        vectors = backend.take(backend.asarray(vectors.T), columns=genes)
-        check = unchanged_check(source, totals, adata.n_vars, key)
-        return CorrectedMatrix(matrix, backend.asarray(weights), vectors, backend.device, check)
-
-
-def unchanged_check(
-    source: Mapping[str, Any], totals: NDArray[np.float64], n_genes: int, key: str
-) -> Callable[[slice], Check]:
-    """Adding the correction to a matrix that was since normalised or scaled in place would be silently wrong."""
-    return lambda span: partial(_check_unchanged, dict(source), totals[span], n_genes == source["genes"], key)
-
-
-def _check_unchanged(
-    source: dict[str, Any], totals: NDArray[np.float64], all_genes: bool, key: str, backend: Backend, block: Block
-) -> None:
-    now, signed = backend.row_summary(block), source["scale"] == "scaled"
-    excess, margin = now.total - totals, 1e-3 * (np.abs(totals) + now.maximum + 1)
-    if (
-        not np.isfinite(now.total).all()
-        or (all_genes and (np.abs(excess) > margin).any())
-        or (not signed and (now.negative.any() or (excess > margin).any()))
-        or (source["scale"] == "counts" and now.fractional.any())
-    ):
-        raise InputError(
-            f"{describe(source.get('layer'))} has changed since the correction {key!r} was made from it (it held "
-            f"{source['scale']} values). Put those values back, or run the correction again."
+    slots = {name: in_memory(getattr(adata, at)[f"{key}_{name}"]) for at, name in needed}
+    totals, vectors = host.asarray(slots["totals"])[:, 0], slots["vectors"].T if "vectors" in slots else None
+    model = GeneModel(dict(info["input"]), totals, tables=tables, weights=slots.get("weights"), vectors=vectors)
+    if info["format"] == 1:
+        whole = np.isfinite(totals).all() and (
+            "clusters" not in info or len(info["clusters"]) == slots["weights"].shape[1]
         )
+    else:
+        cells, genes = host.asarray(slots["cells"]), host.asarray(slots["genes"])
+        whole = _belong_together(cells, genes, tables)
+        if whole:
+            model = replace(model, cells=cells.astype(np.float32, copy=False), genes=genes[:, 0].astype(np.int64))
+    if not whole:
+        raise InputError(
+            f"The cells and genes are not all those of one correction {key!r}, as after joining objects that were "
+            "corrected apart. Run the correction again. Layers that were joined are still right."
+        )
+    return model
 
 
-def _in_memory(array: Any) -> Any:
-    if is_stored(array):
-        return StoredMatrix(array).read_all()
-    return array.compute() if hasattr(array, "dask") else array
-
-
-def _gene_positions(names: pd.Index, genes: Any) -> Indices:
-    wanted = np.atleast_1d(np.asarray(genes if np.isscalar(genes) else list(genes)))
-    if wanted.dtype.kind in "biu" or not len(wanted):
-        try:
-            return np.arange(len(names))[wanted if len(wanted) else []]
-        except IndexError as error:
-            raise InputError(f"genes does not fit the {len(names):,} genes of the data: {error}.") from error
-    positions, missing = names.get_indexer_non_unique(pd.Index(wanted))
-    if len(missing):
-        raise InputError(f"{len(missing):,} of the genes are not in var_names: {listed(wanted[missing])}.")
-    if len(positions) > len(wanted):
-        repeated = names[names.duplicated()].intersection(pd.Index(wanted))
-        raise InputError(f"More than one gene is named {listed(repeated)}. Ask for them by position.")
-    return positions
+def _belong_together(cells: NDArray[Any], genes: NDArray[Any], tables: dict[str, Any]) -> bool:
+    if cells.shape[1:] != (len(Cell),) or genes.shape[1:] != (2,) or "stamp" not in tables:
+        return False
+    table, known = tables.get("ratios", tables.get("shifts")), genes[genes[:, 0] >= 0, 0]
+    return bool(
+        (cells[:, Cell.STAMP] == tables["stamp"]).all()
+        and (genes[:, 1] == tables["stamp"]).all()
+        and len(np.unique(known)) == len(known)
+        and (table is None or (known < table.shape[1]).all())
+    )

@@ -11,9 +11,12 @@ from anndata import AnnData
 
 from gpucorrect.api.batches import one_batch, read_batches, read_column
 from gpucorrect.api.canek import report_doubts
-from gpucorrect.api.corrected import corrected_matrix
+from gpucorrect.api.corrected import corrected_matrix, stored_model
 from gpucorrect.api.expression import Normalize, read_embedding, read_expression, stored_matrix
+from gpucorrect.api.gene_choice import read_kept_genes
+from gpucorrect.api.gene_model import fit_genes
 from gpucorrect.api.options import input_params, listed, seed_from
+from gpucorrect.api.query_scale import atlas_scale, on_atlas_scale
 from gpucorrect.api.reference_file import Contents, read_reference, write_reference
 from gpucorrect.api.slots import ExpressionMode, Results, check_outputs, record, write_results
 from gpucorrect.backends import get_backend
@@ -54,7 +57,7 @@ class Reference:
         label_key
             A column of `obs` with cell types, which `map` then transfers. Cells may lack a label.
         """
-        expression = corrected_matrix(adata, key)
+        expression, model = corrected_matrix(adata, key), stored_model(adata, key)
         pca = _stored_pca(adata, key)
         genes = _gene_names(adata)
         pca_genes = _positions(pca["genes"], genes, "The atlas")
@@ -70,7 +73,8 @@ class Reference:
         with backend.active():
             embedding = read_embedding(adata, f"X_{key}", backend)[0]
             order = np.random.default_rng(0).permutation(adata.n_obs)
-            frozen = freeze(expression, embedding, order, pca_genes, np.array(pca["mean"]), np.array(pca["loadings"]))
+            axes = pca_genes, np.array(pca["mean"]), np.array(pca["loadings"])
+            frozen = freeze(expression, embedding, order, axes, *atlas_scale(model), model.has_counts)
             voters = None if codes is None else choose_voters(backend, embedding, order, codes)
         return cls(Contents(genes, frozen, np.array(names, str), voters))
 
@@ -90,6 +94,7 @@ class Reference:
         *,
         layer: str | None = None,
         normalize: Normalize = "auto",
+        keep_genes: Any = None,
         expression: ExpressionMode = "auto",
         device: str = "auto",
         key_added: str = "canek",
@@ -104,10 +109,10 @@ class Reference:
         Parameters
         ----------
         query
-            New cells, as counts or normalised as the atlas was.
+            New cells, as counts or log values. Unless `normalize=False`, they are put on the atlas's scale.
         batch_key
             The column or columns of `obs` that name the batches. None makes all cells one batch.
-        layer, normalize, expression, device, key_added, rng, copy
+        layer, normalize, keep_genes, expression, device, key_added, rng, copy
             As for `gpucorrect.canek`.
 
         Returns
@@ -115,7 +120,7 @@ class Reference:
         The slots of `gpucorrect.canek`, with `obsm["X_canek"]` in the atlas's coordinates, and:
 
         `var["canek_corrected"]`
-            Whether the atlas has the gene.
+            Whether the atlas has the gene, and the query measured it.
         `obs["canek_label"]`, `obs["canek_confidence"]`
             If the reference has labels: the transferred label, and a confidence from 0 to 1.
         """
@@ -123,12 +128,14 @@ class Reference:
         check_outputs(key_added, expression, layer=layer)
         labels = one_batch(query, "query") if batch_key is None else read_batches(query, batch_key, allow_single=True)
         array = stored_matrix(query, layer)
-        columns = self._columns_of(query)
+        kept, columns = read_kept_genes(query, keep_genes), self._columns_of(query)
         settings, backend = replace(FLAVORS["calibrated"], seed=seed_from(rng)), get_backend(device, array)
         with backend.active():
-            values = read_expression(query, array, backend, layer=layer, normalize=normalize)
-            if values.scale == "scaled" and frozen.mean.min() >= 0:
-                raise InputError("The query has negative values, so it is scaled, and the atlas was not. Give counts.")
+            values = read_expression(query, array, backend, layer=layer, normalize=normalize, batches=labels)
+            values, measured = on_atlas_scale(values, columns, frozen, normalize)
+            if padded := int((measured != columns).sum()):
+                logger.info("%d genes are zero throughout the query, and are taken as not measured.", padded)
+                self._check_matched(columns := measured, query, "measured in")
             # Cells are sampled by their content in the atlas's order of genes, so the query's order does not matter.
             present = columns[frozen.pca_genes]
             design = labels.design(values.matrix.with_genes(present[present >= 0]).row_summary(), settings.seed)
@@ -143,7 +150,12 @@ class Reference:
             params = {**input_params(batch_key, layer, normalize, None), "expression": expression, "rng": settings.seed}
             info = {"method": "canek", "mapped": True, **record(backend, params, values), **found.diagnostics}
             report_doubts(found.diagnostics["merges"], key_added)
-            results = Results(found.embedding, info, found.weights, found.vectors)
+            # A type that the atlas lacks lands on a known one, and must not be given that one's genes.
+            apart = backend.grouped_sums(found.weights, backend.asarray(novelty[:, None].astype(np.float32)))
+            places, shared = backend.xp.concatenate([found.embedding, apart], axis=1), np.flatnonzero(columns >= 0)
+            atlas = frozen.atlas(shared, 1)
+            model = fit_genes(values, places, design, kept, settings.seed, atlas=atlas, columns=columns[shared])
+            results = Results(found.embedding, info, found.weights, model)
             written = write_results(query, key_added, results, values, expression, home=values.home, copy=copy)
         target = query if written is None else written
         target.var[f"{key_added}_corrected"] = np.isin(np.arange(target.n_vars), columns)
@@ -162,18 +174,22 @@ class Reference:
         single = np.flatnonzero(~pd.Index(theirs).duplicated(keep=False))
         columns = np.append(single, -1)[pd.Index(theirs[single]).get_indexer(pd.Index(genes))]
         columns[pd.Index(genes).duplicated(keep=False)] = -1
-        matched = int((columns[pca_genes] >= 0).sum())
-        if matched < FEWEST_MATCHED_SHARE * len(pca_genes):
-            raise InputError(
-                f"Only {matched:,} of the {len(pca_genes):,} genes behind the reference's embedding are in the query, "
-                f"and at least half must be. The reference names genes like {listed(genes[pca_genes[:3]])}, and the "
-                f"query like {listed(theirs[:3])}."
-            )
+        self._check_matched(columns, query, "in")
         if unknown := len(theirs) - int((columns >= 0).sum()):
             logger.warning(
                 "%d of the query's %d genes are not in the reference and stay uncorrected.", unknown, len(theirs)
             )
         return columns
+
+    def _check_matched(self, columns: Indices, query: AnnData, how: str) -> None:
+        genes, pca_genes = self._contents.genes, self._contents.frozen.pca_genes
+        matched = int((columns[pca_genes] >= 0).sum())
+        if matched < FEWEST_MATCHED_SHARE * len(pca_genes):
+            raise InputError(
+                f"Only {matched:,} of the {len(pca_genes):,} genes behind the reference's embedding are {how} the "
+                f"query, and at least half must be. The reference names genes like {listed(genes[pca_genes[:3]])}, "
+                f"and the query like {listed(query.var_names[:3])}."
+            )
 
 
 def _stored_pca(adata: AnnData, key: str) -> Any:

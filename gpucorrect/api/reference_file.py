@@ -10,11 +10,14 @@ import numpy as np
 
 from gpucorrect._version import __version__
 from gpucorrect.errors import InputError
-from gpucorrect.io.atomic import atomic_path
-from gpucorrect.methods.mapping.frozen import Frozen
+from gpucorrect.io.atomic import REFERENCE, atomic_path
+from gpucorrect.methods.mapping.frozen import Counts, Frozen, Scale
 from gpucorrect.methods.mapping.labels import Voters
 
-REFERENCE_FORMAT = 1
+REFERENCE_FORMAT = 2
+PARTS: dict[str, Any] = {"scale": Scale, "counts": Counts}
+"""Those of `Frozen` that format 1 lacks."""
+ARRAYS = [field.name for field in fields(Frozen) if field.name not in PARTS]
 
 
 class Contents(NamedTuple):
@@ -32,11 +35,14 @@ def write_reference(path: str | PathLike[str], contents: Contents) -> None:
         "written_by": __version__,
         "genes": contents.genes,
         "labels": contents.labels,
-        **asdict(contents.frozen),
+        **{name: getattr(contents.frozen, name) for name in ARRAYS},
         **{f"voter_{name}": array for name, array in (asdict(contents.voters) if contents.voters else {}).items()},
     }
+    for name in PARTS:
+        if (part := getattr(contents.frozen, name)) is not None:
+            arrays |= {f"{name}_{field}": value for field, value in part._asdict().items()}
     # Given a name, NumPy would add ".npz" to it.
-    with atomic_path(Path(path)) as draft, draft.open("wb") as file:
+    with atomic_path(Path(path), REFERENCE) as draft, draft.open("wb") as file:
         np.savez(file, **arrays)
 
 
@@ -49,7 +55,8 @@ def read_reference(path: str | PathLike[str]) -> Contents:
                     f"{path} is a reference of format {found}, from gpucorrect {archive['written_by']}. "
                     f"This version reads up to format {REFERENCE_FORMAT}: upgrade gpucorrect."
                 )
-            frozen = Frozen(*(archive[field.name] for field in fields(Frozen)))
+            arrays: list[Any] = [archive[name] for name in ARRAYS]
+            frozen = Frozen(*arrays, **_parts(archive))
             labels = archive["labels"]
             voters = Voters(*(archive[f"voter_{field.name}"] for field in fields(Voters))) if len(labels) else None
             return Contents(archive["genes"], frozen, labels, voters)
@@ -57,3 +64,11 @@ def read_reference(path: str | PathLike[str]) -> Contents:
         raise
     except (zipfile.BadZipFile, KeyError, ValueError, EOFError) as error:
         raise InputError(f"{path} is not a saved reference, or is damaged: {error}.") from error
+
+
+def _parts(archive: Any) -> dict[str, Any]:
+    return {
+        name: kind(*(archive[f"{name}_{field}"][()] for field in kind._fields))
+        for name, kind in PARTS.items()
+        if f"{name}_{kind._fields[0]}" in archive
+    }

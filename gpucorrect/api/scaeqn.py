@@ -9,6 +9,8 @@ from anndata import AnnData
 
 from gpucorrect.api.batches import Keys, read_batches
 from gpucorrect.api.expression import Default, Normalize, choose_genes, read_expression, read_gene_mask, stored_matrix
+from gpucorrect.api.gene_choice import read_kept_genes
+from gpucorrect.api.gene_model import fit_genes
 from gpucorrect.api.options import check_amount, check_choice, check_count, input_params, seed_from
 from gpucorrect.api.slots import ExpressionMode, Results, check_outputs, record, write_results
 from gpucorrect.backends import get_backend
@@ -37,6 +39,7 @@ def scaeqn(
     max_steps: int | None = None,
     learning_rate: float | None = None,
     tolerance: float | None = None,
+    keep_genes: Any = None,
     expression: ExpressionMode = "auto",
     device: str = "auto",
     key_added: str = "scaeqn",
@@ -76,8 +79,8 @@ def scaeqn(
         By default 0.005, or 0.0005 for "paper".
     tolerance
         For "paper" only: training stops once the loss is below this, by default 0.005.
-    expression
-        The form of the layer: "dense", "lazy" (a Dask array) or "none". "auto" is dense up to 4 GiB and lazy above.
+    keep_genes, expression
+        As for `gpucorrect.canek`.
     device
         "auto", "cpu", "cuda" or "cuda:N". With "auto", a GPU that torch cannot use leaves training to the CPU.
     key_added
@@ -95,10 +98,10 @@ def scaeqn(
         The embedding.
     `uns["scaeqn"]`
         `params`, `reference`, `providers` and `loss`, a DataFrame with a row for each step.
-    `layers["scaeqn"]`
-        Corrected log expression of every gene, float32.
-    `obsm["scaeqn_weights"]`, `varm["scaeqn_vectors"]`, `obsm["scaeqn_totals"]`
-        The correction in compact form, for `gpucorrect.corrected(adata, genes, key="scaeqn")`.
+    `layers["scaeqn"]`, `var["scaeqn_on_off"]`
+        Corrected expression of every gene, from the model that Canek uses too, and the genes that some batch lacks.
+    `obsm["scaeqn_cells"]`, `obsm["scaeqn_totals"]`, `varm["scaeqn_genes"]`, `uns["scaeqn"]["model"]`
+        What `gpucorrect.corrected(adata, genes, key="scaeqn")` needs.
     """
     settings = _read_settings(flavor, n_latent, max_steps, learning_rate, tolerance)
     check_outputs(key_added, expression, layer=layer)
@@ -109,14 +112,14 @@ def scaeqn(
         )
     labels = read_batches(adata, batch_key, reference, within)
     seed, mask, array = seed_from(rng), read_gene_mask(adata, mask_var), stored_matrix(adata, layer)
-    backend = get_backend(device, array)
+    kept, backend = read_kept_genes(adata, keep_genes), get_backend(device, array)
     if find_spec("torch") is None:
         raise MissingTorchError("scAEQN needs torch. Install the extra gpucorrect[torch]: pip install '.[torch]'")
     from gpucorrect.methods.scaeqn import anchored, paper, tensors
 
     with backend.active():
         place = tensors.training_device(backend, required=device != "auto")
-        values = read_expression(adata, array, backend, layer=layer, normalize=normalize)
+        values = read_expression(adata, array, backend, layer=layer, normalize=normalize, batches=labels)
         design = labels.design(values.summary, seed)
         genes = choose_genes(mask, values, design)
         train = paper.train_paper if flavor == "paper" else anchored.train_anchored
@@ -131,7 +134,8 @@ def scaeqn(
         }
         used = () if flavor == "paper" else ("pca", "apply")
         info["providers"] = {"autoencoder": f"torch ({place})"} | {stage: backend.providers[stage] for stage in used}
-        results = Results(trained.embedding, info, trained.weights, trained.vectors)
+        model = None if flavor == "paper" else fit_genes(values, trained.embedding, design, kept, seed)
+        results = Results(trained.embedding, info, genes=model)
         return write_results(adata, key_added, results, values, expression, home=values.home, copy=copy)
 
 

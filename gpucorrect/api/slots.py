@@ -2,29 +2,35 @@
 
 import warnings
 from copy import deepcopy
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Any
 
+import numpy as np
 from anndata import AnnData, ImplicitModificationWarning
 
 from gpucorrect._version import __version__
-from gpucorrect.api.corrected import unchanged_check
 from gpucorrect.api.expression import Expression, stored_matrix
+from gpucorrect.api.gene_model import GeneModel, input_record
+from gpucorrect.api.layer import DENSE_LIMIT_BYTES, ExpressionMode, make_layer
 from gpucorrect.api.options import check_choice
+from gpucorrect.api.stored import RESULT_FORMAT
 from gpucorrect.backends import get_backend
 from gpucorrect.backends.protocol import Backend, Dense, Sparse
 from gpucorrect.errors import InputError
 from gpucorrect.matrix import worth_holding
-from gpucorrect.matrix.corrected import CorrectedMatrix
 from gpucorrect.matrix.stored import StoredMatrix, is_stored
-from gpucorrect.progress import logger
-from gpucorrect.resources import available_memory, size_text
 
-ExpressionMode = Literal["auto", "dense", "lazy", "none"]
+__all__ = [
+    "DENSE_LIMIT_BYTES",
+    "RESULT_FORMAT",
+    "ExpressionMode",
+    "Results",
+    "check_outputs",
+    "record",
+    "write_results",
+]
 
-RESULT_FORMAT = 1
-DENSE_LIMIT_BYTES = 4 << 30
-WORKING_BYTES = 256 << 20
+Slots = dict[tuple[str, str], Any]
 
 
 @dataclass(frozen=True)
@@ -33,8 +39,9 @@ class Results:
     info: dict[str, Any]
     """Goes to `uns`, beside what every method records."""
     weights: Sparse | None = None
-    vectors: Dense | None = None
-    """Components x genes."""
+    """Of the embedding's correction."""
+    genes: GeneModel | None = None
+    more: Slots = field(default_factory=dict)
 
 
 def check_outputs(key: str, mode: ExpressionMode, *, layer: str | None, basis: str | None = None) -> None:
@@ -56,9 +63,7 @@ def record(backend: Backend, params: dict[str, Any], expression: Expression | No
         "params": {name: value for name, value in params.items() if value is not None},
     }
     if expression is not None:
-        source = {} if expression.layer is None else {"layer": expression.layer}
-        n_genes = expression.matrix.shape[1]
-        info["input"] = {**source, "scale": expression.scale, "normalized": expression.normalized, "genes": n_genes}
+        info["input"] = input_record(expression)
     return info
 
 
@@ -74,22 +79,39 @@ def write_results(
 ) -> AnnData | None:
     """Slots that an earlier call wrote under `key`, and this one does not, are removed."""
     place = get_backend(home).asarray
-    slots: dict[tuple[str, str], Any] = {
+    slots: Slots = {
         ("obsm", f"X_{key}"): place(results.embedding),
         ("obsm", f"{key}_weights"): None if results.weights is None else place(results.weights),
-        ("obsm", f"{key}_totals"): None,
-        ("varm", f"{key}_vectors"): None,
-        ("layers", key): None,
+        **dict.fromkeys([("obsm", f"{key}_totals"), ("obsm", f"{key}_cells"), ("var", f"{key}_on_off")]),
+        **dict.fromkeys([("varm", f"{key}_genes"), ("varm", f"{key}_vectors"), ("layers", key)]),
         ("uns", key): results.info,
+        **results.more,
     }
-    if expression is not None and results.vectors is not None:
-        slots["obsm", f"{key}_totals"] = expression.summary.total[:, None]
-        slots["varm", f"{key}_vectors"] = get_backend(expression.home).asarray(results.vectors).T
-        slots["layers", key] = _layer(results, expression, mode, key)
+    if expression is not None and results.genes is not None:
+        slots |= _gene_slots(adata, key, results.genes, results.info, get_backend(expression.home))
+        array = stored_matrix(adata, expression.layer)
+        slots["layers", key] = make_layer(results.genes, expression, array, mode, key)
     return write_slots(adata, slots, copy=copy)
 
 
-def write_slots(adata: AnnData, slots: dict[tuple[str, str], Any], *, copy: bool) -> AnnData | None:
+def _gene_slots(adata: AnnData, key: str, model: GeneModel, info: dict[str, Any], home: Backend) -> Slots:
+    assert model.genes is not None
+    info = info | {"input": model.source, "model": model.tables}
+    on_off = dict(model.on_off)
+    columns = on_off.pop("columns", [])
+    if on_off:
+        info["on_off"] = {"genes": np.array(adata.var_names[columns].tolist(), object), **on_off}
+    return {
+        ("obsm", f"{key}_totals"): model.totals[:, None],
+        ("obsm", f"{key}_cells"): home.asarray(model.cells),
+        ("varm", f"{key}_genes"): np.column_stack([model.genes, np.full(adata.n_vars, model.tables["stamp"])]),
+        ("varm", f"{key}_vectors"): None if model.vectors is None else home.asarray(model.vectors).T,
+        ("var", f"{key}_on_off"): np.isin(np.arange(adata.n_vars), columns) if model.has_counts else None,
+        ("uns", key): info,
+    }
+
+
+def write_slots(adata: AnnData, slots: Slots, *, copy: bool) -> AnnData | None:
     """Set each (attribute, name), or remove it where the value is None."""
     if adata.isbacked and adata.is_view and not copy:
         raise InputError("A subset of a backed AnnData cannot take results. Pass copy=True, or subset.to_memory().")
@@ -123,19 +145,3 @@ def _detached(array: Any) -> Any:
         return None if array is None else array.copy()
     stored = StoredMatrix(array)
     return stored.read_all() if worth_holding(stored.block_bytes) else stored.to_dask()
-
-
-def _layer(results: Results, expression: Expression, mode: ExpressionMode, key: str) -> Any:
-    if mode == "none":
-        return None
-    layer = CorrectedMatrix(expression.matrix, results.weights, results.vectors, expression.home)
-    if mode == "dense" or (mode == "auto" and layer.nbytes <= DENSE_LIMIT_BYTES and _has_room(layer)):
-        return layer.dense()
-    if mode == "auto":
-        logger.info("layers[%r] is a lazy Dask array, as it would take %s.", key, size_text(layer.nbytes))
-    check = unchanged_check(results.info["input"], expression.summary.total, expression.matrix.shape[1], key)
-    return replace(layer, check_for=check).lazy()
-
-
-def _has_room(layer: CorrectedMatrix) -> bool:
-    return layer.home != "cpu" or layer.nbytes + WORKING_BYTES <= max(available_memory(), 2 * WORKING_BYTES)

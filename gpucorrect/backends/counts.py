@@ -38,6 +38,10 @@ class Cell(IntEnum):
     """Counts are multiplied by this over the gene's ratio."""
     GAIN = 10
     """Its depth afterwards over its depth before."""
+    FACTOR = 11
+    """What normalises its linear values."""
+    STAMP = 12
+    """The same for all the cells and genes of one correction."""
 
 
 N_MEASURES = Cell.WITNESS_VALUE + 1
@@ -85,18 +89,21 @@ class CountOperations(Protocol):
         With `weights`, also add `SQUARE_STEPS * value**2 / weights[row]`, rounded, to `squares[label]`.
         """
 
-    def shrunk_ratios(self, observed: Any, expected: Any, noise: Any, freedom: Any, rule: tuple[float, ...]) -> Any:
-        """`observed / expected`, rows x genes, drawn towards 1 by a gamma prior that is fitted to each row.
+    def shrunk_ratios(
+        self, observed: Any, expected: Any, noise: Any, freedom: Any, least_priors: Any, rule: tuple[float, ...]
+    ) -> tuple[Any, Any]:
+        """`observed / expected`, rows x genes, drawn towards 1 by a gamma prior; and each row's prior variance.
 
-        `noise` is the variance of an observed value over its mean. `freedom` is, for each row, the share of that
-        variance which fitting `expected` has left. `rule` is `Tuning.shrinkage`. Where nothing is expected, gives 1.
+        That is fitted to the row, within `least_priors[row]` and 1. `noise` is the variance of an observed value over
+        its mean, and `freedom[row]` the share of it that fitting `expected` has left. `rule` is `Tuning.shrinkage`.
+        Where nothing is expected, the ratio is 1.
         """
 
-    def redraw(self, block: Any, cells: Any, factors: Any, tables: Tables, encoding: Encoding) -> Any:
+    def redraw(self, block: Any, cells: Any, tables: Tables, encoding: Encoding) -> Any:
         """The corrected block, as CSR with ascending columns and no stored zero. `cells` is rows x `len(Cell)`.
 
         With r = scale / ratio, a count y is expected to become r y if r < 1, and otherwise
         y + (r - 1) y sources[1] + (1 - 1 / r) depth gain sources[0]. It is rounded at random, by a hash of the cell's
-        key and the gene. The linear value is then multiplied by `factors[row]` / gain. Zeros are visited through the
+        key and the gene. The linear value is then multiplied by factor / gain. Zeros are visited through the
         bands, so the work follows the stored values.
         """

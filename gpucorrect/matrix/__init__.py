@@ -2,15 +2,18 @@
 
 from typing import Any
 
+import numpy as np
+
+from gpucorrect.backends import device_of, get_backend
 from gpucorrect.backends.protocol import Backend
 from gpucorrect.matrix.memory import MemorySource
 from gpucorrect.matrix.passes import Matrix
-from gpucorrect.matrix.source import Source, streamed_rows
+from gpucorrect.matrix.source import Source, block_bytes, streamed_rows
 from gpucorrect.matrix.stored import StoredMatrix, is_stored
 from gpucorrect.matrix.streamed import StreamedSource
 from gpucorrect.resources import available_memory
 
-__all__ = ["Matrix", "open_matrix", "worth_holding"]
+__all__ = ["Matrix", "format_of", "in_memory", "is_held", "open_matrix", "snapshot", "worth_holding"]
 
 LARGEST_HELD_BYTES = 2 << 30
 
@@ -24,6 +27,40 @@ def open_matrix(array: Any, backend: Backend, *, single_pass: bool = False) -> M
 
         return Matrix(open_chunked(array, backend), backend)
     return Matrix(MemorySource(array, backend), backend)
+
+
+def format_of(array: Any) -> str:
+    """How the values are laid out, wherever they are: "dense", "csr", "csc" or another sparse format."""
+    return getattr(getattr(array, "_meta", array), "format", "dense")
+
+
+def is_held(array: Any) -> bool:
+    """Whether the values are in the memory of the host or of a GPU."""
+    return not is_stored(array) and not hasattr(array, "dask")
+
+
+def in_memory(array: Any) -> Any:
+    if is_stored(array):
+        return StoredMatrix(array).read_all()
+    return array if is_held(array) else array.compute()
+
+
+def snapshot(array: Any, matrix: Matrix) -> Matrix | None:
+    """The values of `matrix`, which was opened from `array`, safe from whatever happens to that.
+
+    None for Dask arrays, which do not change, and for files that are too large to hold.
+    """
+    backend = matrix.backend
+    if not is_held(array):
+        small = is_stored(array) and worth_holding(StoredMatrix(array).block_bytes)
+        return open_matrix(in_memory(array), backend) if small else None
+    if device_of(array) != "cpu" or block_bytes(array) <= available_memory() // 2:
+        return open_matrix(array.copy(), backend)
+    from gpucorrect.matrix.spill import SpilledMatrix
+
+    rows = open_matrix(array, get_backend("cpu")).as_dask(np.empty((0, 0), np.float32))
+    spilled = SpilledMatrix(rows, streamed_rows(backend, array.shape[1]), block_bytes(array))
+    return Matrix(StreamedSource(spilled, backend, keep=False), backend)
 
 
 def worth_holding(n_bytes: int) -> bool:

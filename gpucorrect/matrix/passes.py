@@ -29,6 +29,10 @@ class Matrix:
     factors: NDArray[np.float32] | None = None
     function: str | None = None
     genes: Indices | None = None
+    stored_base: float = 0.0
+    """If not 0, the stored values are `log1p` over this, and that is undone first."""
+    log_base: float = 1.0
+    """The function "log1p" is divided by this."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -40,6 +44,10 @@ class Matrix:
             return self
         return replace(self, genes=genes if self.genes is None else self.genes[genes])
 
+    def stored(self) -> "Matrix":
+        """These columns as they are stored."""
+        return Matrix(self.source, self.backend, genes=self.genes)
+
     def unlogged(self) -> "Matrix":
         """Undo the logarithm of a log-normalised matrix."""
         return replace(self, function=None if self.function == "log1p" else "expm1")
@@ -47,7 +55,12 @@ class Matrix:
     def job(self, span: slice, task: Task, rows: Indices | None = None) -> Job:
         """`task` on the span's transformed block, or on `rows` of it."""
         factors = None if self.factors is None else self.factors[span if rows is None else span.start + rows]
-        return Job(span, partial(_transform_then, task, rows, self.genes, factors, self.function), rows)
+        if self.function == "log1p" and self.log_base != 1:
+            task = partial(_transform_then, task, None, None, 1 / self.log_base, None)
+        if not self.stored_base:
+            return Job(span, partial(_transform_then, task, rows, self.genes, factors, self.function), rows)
+        task = partial(_transform_then, task, None, None, factors, self.function)
+        return Job(span, partial(_transform_then, task, rows, self.genes, self.stored_base, "expm1"), rows)
 
     def run(self, jobs: Iterable[Job], description: str) -> Iterator[tuple[slice, Any]]:
         """One pass, from a job for each span: the spans with their results."""
@@ -125,11 +138,11 @@ class Matrix:
     def _gather(self, rows: Indices, description: str) -> Iterator[Block]:
         """The rows, which ascend, span by span."""
         spans = self.source.spans_to_gather(len(rows)) if isinstance(self.source, MemorySource) else self.source.spans
-        by_span = np.split(rows, np.searchsorted(rows, [span.stop for span in spans[:-1]]))
-        jobs = [
-            self.job(span, _keep, some - span.start) for span, some in zip(spans, by_span, strict=True) if len(some)
-        ]
+        jobs = [self.job(span, _keep, some) for span, some in rows_by_span(spans, rows)]
         return map(self.backend.asarray, track(self.source.run(jobs), description, len(jobs)))
+
+    def as_dask(self, meta: Any) -> Any:
+        return self.lazy((self.job(span, _keep) for span in self.source.spans), meta)
 
     def _joined(self, blocks: Iterator[Block]) -> Iterator[Block]:
         """Small blocks stacked up to part of a chunk's size, so that the sums are swept fewer times."""
@@ -145,16 +158,24 @@ class Matrix:
             yield stack(self.backend, waiting)
 
 
+def rows_by_span(spans: list[slice], rows: Indices) -> list[tuple[slice, Indices]]:
+    """The spans that hold any of the rows, which ascend, each with the places of its own."""
+    by_span = np.split(rows, np.searchsorted(rows, [span.stop for span in spans[:-1]]))
+    return [(span, some - span.start) for span, some in zip(spans, by_span, strict=True) if len(some)]
+
+
 def _transform_then(
     task: Task,
     rows: Indices | None,
     genes: Indices | None,
-    factors: NDArray[np.float32] | None,
+    factors: NDArray[np.float32] | float | None,
     function: str | None,
     backend: Backend,
     block: Block,
 ) -> Any:
     block = backend.take(block, rows, genes)
+    if isinstance(factors, float):
+        factors = np.full(block.shape[0], factors, np.float32)
     if factors is not None or function is not None:
         block = backend.rescale(block, None if factors is None else backend.asarray(factors), function)
     return task(backend, block)

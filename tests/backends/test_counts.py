@@ -12,7 +12,7 @@ from gpucorrect.backends import get_backend
 from gpucorrect.backends.counts import N_BANDS, N_MEASURES, SQUARE_STEPS, WEIGHT_STEPS, Cell, Encoding, Tables
 from gpucorrect.backends.cpu import elementary
 
-RULE = (1.25, 4.0, 10.0, 2.5, 6.0)
+RULE = (1.25, 4.0, 10.0, 1.0, 6.0)
 
 
 def counts_of(seed, n=12, width=70):
@@ -69,15 +69,17 @@ def test_add_rows(backend, seed, form):
 
 def test_ratios_are_one_without_an_effect_and_near_the_truth_with_one(backend):
     rng = np.random.default_rng(0)
-    expected = np.tile(np.geomspace(0.1, 3000, 1500, dtype=np.float32), (3, 1))
+    expected = np.tile(np.geomspace(0.1, 3000, 1500, dtype=np.float32), (4, 1))
     truth = np.ones_like(expected)
     truth[1], truth[2, -1] = rng.gamma(8, 1 / 8, 1500), 3
     observed, expected[:, 0] = rng.poisson(expected * truth).astype(np.float32), 0
-    given = 4 * observed, 4 * expected, np.full_like(expected, 4), np.ones(3, np.float32)
-    ratios = backend.to_host(backend.shrunk_ratios(*map(backend.asarray, given), RULE))
+    given = 4 * observed, 4 * expected, np.full_like(expected, 4), np.ones(4, "f4"), np.array([0, 0, 0, 0.5], "f4")
+    ratios, priors = map(backend.to_host, backend.shrunk_ratios(*map(backend.asarray, given), RULE))
+    assert_allclose(priors, [0, 1 / 8, 0, 0.5], rtol=0.15)
+    assert_allclose(ratios[3, 1:], ((observed + 2) / (expected + 2))[3, 1:], rtol=1e-5)
     assert_array_equal(ratios[0], 1)
     assert_array_equal(ratios[2, :-1], 1)
-    assert 2.7 < ratios[2, -1] < 3
+    assert 2.5 < ratios[2, -1] < 3
     assert ratios[1, 0] == 1
     best = (observed[1] + 8) / (expected[1] + 8)
     assert np.mean((ratios[1] - truth[1])[1:] ** 2) < 1.05 * np.mean((best - truth[1])[1:] ** 2)
@@ -87,6 +89,7 @@ def redrawn(backend, counts, ratios, form="int32", columns=None, encoding=None, 
     """One group in one cluster, whose genes lie in three bands. A third of the missing counts come from the cell."""
     n, width = counts.shape
     cells = np.zeros((n, len(Cell)), np.float32)
+    cells[:, Cell.FACTOR] = 1
     cells[:, :N_MEASURES] = get_backend("cpu").measure_cells(counts, 0, True)[1]
     cells[:, Cell.KEY], cells[:, Cell.TOTAL], cells[:, Cell.SCALE], cells[:, Cell.GAIN] = np.arange(n), 20, gain, gain
     sources = np.stack([np.full(width, 0.01), np.full(width, 1 / 3)], axis=1)
@@ -97,7 +100,7 @@ def redrawn(backend, counts, ratios, form="int32", columns=None, encoding=None, 
     tables = ratios[None].astype("f4"), sources[None].astype("f4"), np.arange(width, dtype="i4")[None, ::-1], ends
     block = backend.redraw(
         backend.asarray(in_form(counts[:, genes], form)),
-        *map(backend.asarray, (cells, np.ones(n, np.float32))),
+        backend.asarray(cells),
         Tables(*map(backend.asarray, (*tables, genes, place))),
         encoding or Encoding(0, 0, counts=True),
     )

@@ -17,7 +17,7 @@ flavors = pytest.mark.parametrize("flavor", ["calibrated", "paper"])
 
 
 def layer_of(adata, **options):
-    return gpucorrect.canek(adata, copy=True, device="cpu", **options).layers["canek"]
+    return dense(gpucorrect.canek(adata, copy=True, device="cpu", **options).layers["canek"])
 
 
 @cache
@@ -70,7 +70,7 @@ def test_storage_does_not_matter(flavor, form):
     adata = simulated()
     adata.X = FORMS[form](adata.X)
     gpucorrect.canek(adata, flavor=flavor, device="cpu")
-    np.testing.assert_allclose(adata.layers["canek"], clean(flavor), atol=1e-4)
+    np.testing.assert_allclose(dense(adata.layers["canek"]), clean(flavor), atol=1e-4)
     np.testing.assert_array_equal(dense(adata.X), dense(simulated().X))
 
 
@@ -82,7 +82,10 @@ def test_counts_tpm_and_log_agree(scale):
     assert adata.uns["canek"]["input"]["scale"] == scale
     # Rounding can tip a near tie between neighbours, which deals the pools differently.
     before = log_normalized(simulated().X)
-    assert np.corrcoef((adata.layers["canek"] - before).ravel(), (clean("calibrated") - before).ravel())[0, 1] > 0.99
+    assert (
+        np.corrcoef((dense(adata.layers["canek"]) - before).ravel(), (clean("calibrated") - before).ravel())[0, 1]
+        > 0.99
+    )
 
 
 def test_scaled_input_is_taken_as_it_is():
@@ -148,7 +151,7 @@ def test_view_gets_results_and_its_parent_does_not():
     parent = simulated()
     view = parent[:700]
     gpucorrect.canek(view, device="cpu")
-    np.testing.assert_array_equal(view.layers["canek"], layer_of(parent[:700].copy()))
+    np.testing.assert_array_equal(dense(view.layers["canek"]), layer_of(parent[:700].copy()))
     assert "canek" not in parent.uns
     assert "X_canek" not in parent.obsm
 
@@ -168,7 +171,7 @@ def test_tiny_batch(flavor, size):
     adata = adata[~tiny | (tiny.cumsum() <= size)].copy()
     for reference in (None, "batch2"):
         gpucorrect.canek(adata, flavor=flavor, reference=reference)
-        assert np.isfinite(adata.layers["canek"]).all()
+        assert np.isfinite(dense(adata.layers["canek"])).all()
         assert len(adata.uns["canek"]["order"]) == 3
 
 
@@ -179,8 +182,8 @@ def test_empty_cells_constant_genes_and_duplicate_cells(flavor):
     values[:, 0], values[:, 1], values[:40], values[40:140] = 0, 1.5, 0, values[140]
     adata.X = sp.csr_matrix(values)
     gpucorrect.canek(adata, flavor=flavor)
-    assert np.isfinite(adata.layers["canek"]).all()
-    np.testing.assert_allclose(adata.layers["canek"][:, 0], 0, atol=1e-4)
+    assert np.isfinite(dense(adata.layers["canek"])).all()
+    np.testing.assert_allclose(dense(adata.layers["canek"])[:, 0], 0, atol=1e-4)
     assert mixing_of(adata[141:]) > (0.85 if flavor == "calibrated" else 0.3)
 
 
@@ -198,4 +201,4 @@ def test_any_small_matrix_gives_a_finite_result(flavor, n_cells, n_genes, rate, 
     gpucorrect.canek(adata, flavor=flavor, filter_pairs=bool(seed % 2))
     assert adata.obsm["X_canek"].shape == (n_cells, min(n_cells - 1, n_genes, 50))
     assert np.isfinite(adata.obsm["X_canek"]).all()
-    assert np.isfinite(adata.layers["canek"]).all()
+    assert np.isfinite(dense(adata.layers["canek"])).all()

@@ -8,7 +8,7 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
-from canek_helpers import log_normalized, mixing, simulated
+from canek_helpers import dense, log_normalized, mixing, simulated
 
 import gpucorrect
 from gpucorrect import Reference
@@ -54,11 +54,11 @@ def test_expression_moves_onto_the_atlas():
 
     def distance(values):
         ours = pd.DataFrame(values).groupby(mapped.obs["cell_type"].to_numpy()).mean()
-        theirs = pd.DataFrame(atlas().layers["canek"]).groupby(atlas().obs["cell_type"].to_numpy()).mean()
+        theirs = pd.DataFrame(dense(atlas().layers["canek"])).groupby(atlas().obs["cell_type"].to_numpy()).mean()
         return np.linalg.norm(ours - theirs)
 
-    assert distance(mapped.layers["canek"]) < 0.5 * distance(log_normalized(mapped.X))
-    np.testing.assert_array_equal(gpucorrect.corrected(mapped), mapped.layers["canek"])
+    assert distance(dense(mapped.layers["canek"])) < 0.5 * distance(log_normalized(mapped.X))
+    np.testing.assert_array_equal(gpucorrect.corrected(mapped), dense(mapped.layers["canek"]))
 
 
 def test_labels_are_right_and_confidence_is_low_for_a_type_that_the_atlas_lacks():
@@ -72,7 +72,7 @@ def test_labels_are_right_and_confidence_is_low_for_a_type_that_the_atlas_lacks(
 def test_genes_are_matched_by_name():
     order = np.random.default_rng(0).permutation(800)
     plain, shuffled = (reference().map(adata, copy=True) for adata in (query(), query()[:, order].copy()))
-    np.testing.assert_allclose(shuffled.layers["canek"], plain.layers["canek"][:, order], atol=1e-2)
+    np.testing.assert_allclose(dense(shuffled.layers["canek"]), dense(plain.layers["canek"])[:, order], atol=1e-2)
 
 
 def test_missing_and_unknown_genes():
@@ -80,7 +80,7 @@ def test_missing_and_unknown_genes():
     adata.var_names = [f"new{i}" if i % 4 == 0 else name for i, name in enumerate(adata.var_names)]
     reference().map(adata)
     assert adata.var["canek_corrected"].tolist() == [i % 4 > 0 for i in range(800)]
-    np.testing.assert_allclose(adata.layers["canek"][:, ::4], log_normalized(adata.X)[:, ::4], atol=1e-5)
+    np.testing.assert_allclose(dense(adata.layers["canek"])[:, ::4], log_normalized(adata.X)[:, ::4], atol=1e-5)
     assert mixing_with_atlas(adata) > 0.8
 
 
@@ -95,7 +95,7 @@ def test_too_few_genes_match():
 @pytest.mark.parametrize("n_cells", [1, 3, 30])
 def test_tiny_query(n_cells):
     mapped = reference().map(query()[:n_cells].copy(), copy=True)
-    assert np.isfinite(mapped.layers["canek"]).all()
+    assert np.isfinite(dense(mapped.layers["canek"])).all()
     assert mapped.obs["canek_confidence"].between(0, 1).all()
 
 
@@ -106,7 +106,7 @@ def test_saved_reference_gives_the_same_result_and_holds_no_pickle(label_key, tm
     with np.load(path, allow_pickle=False) as archive:
         assert all(archive[name].dtype != object for name in archive)
     first, second = (one.map(query(), copy=True) for one in (frozen, Reference.load(path)))
-    np.testing.assert_array_equal(first.layers["canek"], second.layers["canek"])
+    np.testing.assert_array_equal(dense(first.layers["canek"]), dense(second.layers["canek"]))
     pd.testing.assert_frame_equal(first.obs, second.obs)
     second.write_h5ad(tmp_path / "mapped.h5ad")
 
@@ -116,7 +116,9 @@ def test_reference_from_a_saved_atlas(tmp_path):
     saved = ad.read_h5ad(tmp_path / "atlas.h5ad", backed="r")
     mapped = Reference.from_adata(saved).map(query(), copy=True)
     saved.file.close()
-    np.testing.assert_allclose(mapped.layers["canek"], reference().map(query(), copy=True).layers["canek"], atol=1e-4)
+    np.testing.assert_allclose(
+        dense(mapped.layers["canek"]), dense(reference().map(query(), copy=True).layers["canek"]), atol=1e-4
+    )
 
 
 def test_format_1_still_opens():
@@ -127,8 +129,8 @@ def test_format_1_still_opens():
 
 
 def test_files_that_are_not_references(tmp_path):
-    np.savez(tmp_path / "newer.npz", gpucorrect_reference_format=2, written_by="9.0")
-    with pytest.raises(InputError, match=r"format 2, from gpucorrect 9\.0"):
+    np.savez(tmp_path / "newer.npz", gpucorrect_reference_format=3, written_by="9.0")
+    with pytest.raises(InputError, match=r"format 3, from gpucorrect 9\.0"):
         Reference.load(tmp_path / "newer.npz")
     reference().save(tmp_path / "cut")
     (tmp_path / "cut").write_bytes((tmp_path / "cut").read_bytes()[:5000])

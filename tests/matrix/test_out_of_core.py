@@ -10,6 +10,7 @@ import dask.array as da
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from canek_helpers import dense
 from click.testing import CliRunner
 
 import gpucorrect
@@ -60,7 +61,9 @@ def chunked(counts, chunks, form=sp.csr_matrix):
 
 
 def assert_close(found, wanted):
-    np.testing.assert_allclose(np.asarray(found), wanted, atol=2e-4)
+    np.testing.assert_allclose(
+        dense(found.compute() if isinstance(found, da.Array) else found), dense(wanted), atol=2e-4
+    )
 
 
 def assert_same_result(adata, expected):
@@ -122,9 +125,9 @@ def test_a_lazy_layer_survives_writing_and_subsetting(source, suffix, counts, ex
     assert_same_result(read_input(save(adata, tmp_path / f"out.{suffix}")), expected)
 
 
-def test_auto_is_lazy_where_dense_would_not_fit(counts, monkeypatch):
-    monkeypatch.setattr("gpucorrect.api.slots.WORKING_BYTES", 1000)
-    monkeypatch.setattr("gpucorrect.api.slots.available_memory", lambda: 1000)
+def test_auto_is_lazy_where_the_layer_would_not_fit(counts, monkeypatch):
+    monkeypatch.setattr("gpucorrect.api.layer.WORKING_BYTES", 1000)
+    monkeypatch.setattr("gpucorrect.api.layer.available_memory", lambda: 1000)
     assert isinstance(gpucorrect.canek(counts, copy=True).layers["canek"], da.Array)
 
 

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from gpucorrect.backends import get_backend
 from gpucorrect.errors import InputError
 from gpucorrect.matrix import open_matrix
-from gpucorrect.matrix.corrected import CorrectedMatrix
+from gpucorrect.matrix.corrected import CorrectedMatrix, Shifts
 from gpucorrect.matrix.stored import StoredMatrix
 from gpucorrect.methods.scale import log_normalized
 from gpucorrect.resources import ResourceError
@@ -49,9 +49,9 @@ def check_passes(array, counts=COUNTS):
     pools = sp.random(4, n_cells, 0.2, "csr", np.float32, rng=rng)
     same(matrix.grouped_sums(pools), pools @ values)
     vectors = rng.normal(size=(4, len(genes))).astype(np.float32)
-    layer = CorrectedMatrix(matrix, pools.T.tocsr(), vectors, "cpu")
+    layer = CorrectedMatrix(matrix, Shifts(pools.T.tocsr(), vectors), "cpu")
     for found in (
-        layer.dense(),
+        layer.whole(),
         np.concatenate([rows.copy() for rows in layer.blocks()]),
         layer.lazy().compute(scheduler="sync"),
     ):
@@ -143,7 +143,9 @@ def test_a_matrix_stored_by_genes_is_read_once(store, monkeypatch):
 
 def test_a_lazy_layer_outlives_the_open_file_and_its_process(store):
     array = store(COUNTS, "hdf5-csr")
-    layer = CorrectedMatrix(open_matrix(array, CPU), sp.csr_matrix((310, 1)), np.ones((1, 90), "f4"), "cpu").lazy()
+    layer = CorrectedMatrix(
+        open_matrix(array, CPU), Shifts(sp.csr_matrix((310, 1)), np.ones((1, 90), "f4")), "cpu"
+    ).lazy()
     array.group.file.close()
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(layer)).compute(), COUNTS)
 
@@ -188,7 +190,7 @@ def test_an_error_in_a_chunk_reaches_the_caller():
 def test_large_arguments_are_in_the_graph_once(small_chunks):
     vectors = np.ones((400, 90), np.float32)
     layer = CorrectedMatrix(
-        open_matrix(COUNTS, CPU), sp.csr_matrix((310, 400), dtype=np.float32), vectors, "cpu"
+        open_matrix(COUNTS, CPU), Shifts(sp.csr_matrix((310, 400), dtype=np.float32), vectors), "cpu"
     ).lazy()
     assert layer.numblocks[0] > 5
     assert sum(len(pickle.dumps(task)) for task in dict(layer.dask).values()) < 1.2 * (vectors.nbytes + COUNTS.nbytes)

@@ -26,13 +26,12 @@ def logged(adata):
     return np.log1p(counts / counts.sum(axis=1, keepdims=True) * 1e4)
 
 
-def test_the_layer_covers_genes_outside_the_mask_and_is_the_compact_form(adata):
+def test_the_layer_covers_genes_outside_the_mask(adata):
     before = adata.X.copy()
     assert gpucorrect.scaeqn(adata, mask_var=np.arange(70) < 55, max_steps=4, reference="batch1") is None
-    change, fixed = adata.layers["scaeqn"] - logged(adata), (adata.obs["batch"] == "batch1").to_numpy()
-    assert_allclose(change, adata.obsm["scaeqn_weights"] @ adata.varm["scaeqn_vectors"].T, atol=1e-4)
+    change, fixed = adata.layers["scaeqn"].toarray() - logged(adata), (adata.obs["batch"] == "batch1").to_numpy()
     assert np.abs(change[~fixed, 55:]).mean() > 0.1
-    assert adata.obsm["scaeqn_weights"][fixed].nnz == 0
+    assert_allclose(change[fixed], 0, atol=1e-5)
     assert (before != adata.X).nnz == 0
     assert adata.obsm["X_scaeqn"].shape == (90, 30)
     assert adata.layers["scaeqn"].dtype == adata.obsm["X_scaeqn"].dtype == np.float32
@@ -42,18 +41,17 @@ def test_the_layer_covers_genes_outside_the_mask_and_is_the_compact_form(adata):
 
 
 @pytest.mark.parametrize("within", [None, "half"])
-def test_without_a_reference_each_gene_keeps_its_mean(adata, within):
+def test_without_a_reference_all_batches_move(adata, within):
     adata.obs["half"] = np.arange(90) % 2
     result = run(adata, within=within, mask_var=np.arange(70) < 55)
-    change = result.layers["scaeqn"] - logged(adata)
-    assert np.abs(change).mean(axis=1).min() > 0.05
-    assert_allclose(change[:: 2 if within else 1].mean(axis=0), 0, atol=1e-4)
+    change = result.layers["scaeqn"].toarray() - logged(adata)
+    assert pd.Series(np.abs(change).mean(axis=1)).groupby(adata.obs["batch"].to_numpy()).mean().min() > 0.05
     assert result.uns["scaeqn"]["reference"] == []
 
 
 def test_lazy_and_absent_layers_give_the_dense_one(adata):
     dense, lazy, none = (run(adata, expression=mode) for mode in ("dense", "lazy", "none"))
-    assert_array_equal(lazy.layers["scaeqn"].compute(), dense.layers["scaeqn"])
+    assert_array_equal(lazy.layers["scaeqn"].compute().toarray(), dense.layers["scaeqn"])
     assert "scaeqn" not in none.layers
     assert_array_equal(gpucorrect.corrected(none, ["gene7"], key="scaeqn"), dense.layers["scaeqn"][:, [7]])
 
@@ -76,7 +74,9 @@ def test_results_survive_files_and_subsets(adata, flavor, tmp_path):
         pd.testing.assert_frame_equal(loaded.uns["ae"]["loss"], result.uns["ae"]["loss"], check_index_type=False)
         assert loaded.uns["ae"]["method"] == "scaeqn"
         if flavor == "anchored":
-            assert_array_equal(gpucorrect.corrected(loaded[5:40, :9], key="ae"), result.layers["ae"][5:40, :9])
+            assert_array_equal(
+                gpucorrect.corrected(loaded[5:40, :9], key="ae"), result.layers["ae"][5:40, :9].toarray()
+            )
 
 
 @FLAVORS
@@ -87,7 +87,7 @@ def test_order_and_names_play_no_part(adata, flavor):
     expected, result = run(adata, flavor=flavor), run(other, flavor=flavor)
     assert_array_equal(result.obsm["X_scaeqn"], expected.obsm["X_scaeqn"][order])
     if flavor == "anchored":
-        assert_allclose(result.layers["scaeqn"], expected.layers["scaeqn"][order], atol=1e-4)
+        assert_array_equal(result.layers["scaeqn"].toarray(), expected.layers["scaeqn"][order].toarray())
 
 
 @FLAVORS
@@ -174,14 +174,14 @@ def test_a_one_cell_reference_and_a_level_with_one_batch(adata):
     adata.obs["level"] = adata.obs["batch"] == "batch0"
     result = run(adata, reference="alone", within="level")
     assert sorted(result.uns["scaeqn"]["reference"]) == ["alone", "batch0"]
-    assert_array_equal(result.obsm["scaeqn_weights"].getnnz(axis=1) == 0, adata.obs["batch"].isin(["alone", "batch0"]))
-    assert np.isfinite(result.layers["scaeqn"]).all()
+    layer, fixed = result.layers["scaeqn"].toarray(), adata.obs["batch"].isin(["alone", "batch0"])
+    assert_array_equal(np.isclose(layer, logged(adata), atol=1e-5).all(axis=1), fixed)
+    assert np.isfinite(layer).all()
 
 
-def test_stored_weights_and_vectors_stay_bounded():
+def test_the_stored_model_stays_bounded():
     result = run(simulate(1500, 150, n_genes=80), expression="none")
-    assert result.obsm["scaeqn_weights"].getnnz(axis=1).max() == 51
-    assert result.varm["scaeqn_vectors"].shape == (80, 50 + 150)
+    assert result.uns["scaeqn"]["model"]["ratios"].shape == (150, 80)
 
 
 def test_the_paper_flavor_keeps_the_first_weights_below_the_tolerance(adata, caplog):

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scanpy as sc
+from canek_helpers import dense
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import NearestNeighbors
@@ -39,7 +40,7 @@ def mixing(adata):
 
 
 def group_means(values, *keys):
-    return pd.DataFrame(values).groupby([np.asarray(key) for key in keys]).mean()
+    return pd.DataFrame(dense(values)).groupby([np.asarray(key) for key in keys]).mean()
 
 
 def test_every_gene_moves_towards_the_truth_and_batches_mix():
@@ -72,7 +73,7 @@ def test_types_that_batches_do_not_share_stay_apart():
 def test_a_random_split_is_left_alone():
     adata = simulate(800, 2, n_genes=400, batch_effect=0)
     gpucorrect.scaeqn(adata)
-    np.testing.assert_allclose(adata.layers["scaeqn"], logged(adata.X), rtol=1e-5)
+    np.testing.assert_allclose(dense(adata.layers["scaeqn"]), logged(adata.X), rtol=1e-5)
 
 
 def test_within_keeps_the_difference_between_levels():

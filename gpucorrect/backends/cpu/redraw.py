@@ -102,7 +102,7 @@ def _draw_missing(cell: Any, tables: Any, room: Any, out: Any, out_genes: Any) -
 
 
 @kernel()
-def _redraw(values: Any, columns: Any, starts: Any, cells: Any, factors: Any, tables: Any, encoding: Any) -> Any:
+def _redraw(values: Any, columns: Any, starts: Any, cells: Any, tables: Any, encoding: Any) -> Any:
     """Values, columns and lengths of the rows. A bit for each column puts a row in order without sorting."""
     column_of, (_, log_base_out, counts) = tables[5], encoding
     width, most = len(tables[4]), len(tables[4]) + len(column_of) + 1
@@ -114,7 +114,7 @@ def _redraw(values: Any, columns: Any, starts: Any, cells: Any, factors: Any, ta
     room = (starts[len(cells)] - starts[0]) * (0 if columns is None else 5) // 4 + most
     out, out_columns, used = np.empty(room, np.float32), np.empty(room, np.int32), np.int64(0)
     for row in range(len(cells)):
-        cell, factor = cells[row], factors[row]
+        cell, factor = cells[row], cells[row, Cell.FACTOR.value]
         n_stored = _positive_entries(values, columns, starts[row], starts[row + 1], stored, places)
         _change_stored(stored[:n_stored], places, cell, factor, tables, encoding, (new, first, second, third, numbers))
         n = uint64(0)
@@ -148,13 +148,14 @@ def _redraw(values: Any, columns: Any, starts: Any, cells: Any, factors: Any, ta
     return out[:used], out_columns[:used], lengths
 
 
-def redraw(block: Block, cells: Dense, factors: Dense, tables: Tables, encoding: Encoding) -> Sparse:
+def redraw(block: Block, cells: Dense, tables: Tables, encoding: Encoding) -> Sparse:
     (values, columns, starts), tile = flat(block), rows_per_tile(block)
+    cells = np.require(cells, np.float32, ["C", "W"])
     codes = float(encoding.log_base_in), float(encoding.log_base_out), bool(encoding.counts)
 
     def work(first: int) -> Any:
         rows = slice(first, first + tile)
-        return _redraw(values, columns, starts[first:], cells[rows], factors[rows], tuple(tables), codes)
+        return _redraw(values, columns, starts[first:], cells[rows], tuple(tables), codes)
 
     tiles = map_items(work, range(0, block.shape[0], tile))
     out_starts = np.concatenate([[0], *(lengths for _, _, lengths in tiles)]).cumsum()

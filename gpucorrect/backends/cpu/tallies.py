@@ -137,8 +137,8 @@ def add_rows(block: Block, labels: Any, sums: Any, weights: Dense | None = None,
 
 
 @kernel(fastmath=FAST_SUMS)
-def _shrink(observed: Any, expected: Any, noise: Any, freedom: Any, rule: Any, out: Any) -> None:
-    margin, significance, half_weight, near, far = rule
+def _shrink(observed: Any, expected: Any, noise: Any, freedom: Any, priors: Any, rule: Any, out: Any) -> None:
+    margin, significance, half_weight, boldness, errors = rule
     one, tiny = float32(1), float32(1e-20)
     for row in range(len(out)):
         scatter = margin * freedom[row]
@@ -151,8 +151,8 @@ def _shrink(observed: Any, expected: Any, noise: Any, freedom: Any, rule: Any, o
             signal += due * due * weight
             chance += (due + due + one) * due * weight * weight
         real = excess > significance * scatter * np.sqrt(chance)
-        variance = excess / (signal + tiny) if real else float32(0)
-        reach = float32(0.5) * (near if real else far)
+        variance = priors[row] = min(max(boldness * excess / (signal + tiny) if real else float32(0), priors[row]), one)
+        reach = float32(0.5) * errors  # a count's square root has a standard error of a half
         for gene in range(out.shape[1]):
             scale = one / noise[row, gene]
             seen, due = observed[row, gene] * scale, expected[row, gene] * scale + tiny
@@ -162,12 +162,14 @@ def _shrink(observed: Any, expected: Any, noise: Any, freedom: Any, rule: Any, o
             out[row, gene] = ratio if expected[row, gene] > 0 else one
 
 
-def shrunk_ratios(observed: Dense, expected: Dense, noise: Dense, freedom: Dense, rule: tuple[float, ...]) -> Dense:
-    out, numbers = np.empty_like(expected), tuple(map(np.float32, rule))
+def shrunk_ratios(
+    observed: Dense, expected: Dense, noise: Dense, freedom: Dense, least_priors: Dense, rule: tuple[float, ...]
+) -> tuple[Dense, Dense]:
+    out, priors, numbers = np.empty_like(expected), least_priors.copy(), tuple(map(np.float32, rule))
 
     def work(first: int, last: int) -> None:
         rows = slice(first, last)
-        _shrink(observed[rows], expected[rows], noise[rows], freedom[rows], numbers, out[rows])
+        _shrink(observed[rows], expected[rows], noise[rows], freedom[rows], priors[rows], numbers, out[rows])
 
     for_tiles(work, len(out), max(VALUES_PER_TILE // (2 * out.shape[1]), 1))
-    return out
+    return out, priors

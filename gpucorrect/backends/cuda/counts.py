@@ -31,20 +31,27 @@ class CudaCounts(ABC):
             launch_on(block, "add_rows", n, n, labels, len(sums), sums, weights, squares)
 
     def shrunk_ratios(
-        self, observed: Dense, expected: Dense, noise: Dense, freedom: Dense, rule: tuple[float, ...]
-    ) -> Dense:
+        self,
+        observed: Dense,
+        expected: Dense,
+        noise: Dense,
+        freedom: Dense,
+        least_priors: Dense,
+        rule: tuple[float, ...],
+    ) -> tuple[Dense, Dense]:
         with self.active():
-            out, tables = cp.empty(expected.shape, np.float32), map(floats, (observed, expected, noise, freedom))
-            launch("shrunk_ratios", len(out), *tables, *out.shape, *map(float, rule), out)
-            return out
+            out, priors = cp.empty(expected.shape, np.float32), cp.empty(len(expected), np.float32)
+            given = map(floats, (observed, expected, noise, freedom, least_priors))
+            launch("shrunk_ratios", len(out), *given, *out.shape, *map(float, rule), out, priors)
+            return out, priors
 
-    def redraw(self, block: Block, cells: Dense, factors: Dense, tables: Tables, encoding: Encoding) -> Sparse:
+    def redraw(self, block: Block, cells: Dense, tables: Tables, encoding: Encoding) -> Sparse:
         """A block has fewer than 2**31 places, as its dense form fits in a chunk."""
         with self.active():
             n, width = block.shape
             marks, lengths = cp.zeros((n, 3, width // 32 + 1), np.uint32), cp.zeros(n + 1, np.int64)
             codes = float(encoding.log_base_in), float(encoding.log_base_out), int(encoding.counts)
-            given = n, floats(cells), floats(factors), *tables, len(tables.columns), *codes, marks
+            given = n, floats(cells), *tables, len(tables.columns), *codes, marks
             launch_on(block, "redraw", n, *given, lengths[1:], None, None, None)
             starts = lengths.cumsum().astype(np.int32)
             n_values = int(starts[-1])

@@ -9,7 +9,6 @@ from gpucorrect.matrix import Matrix, open_matrix
 from gpucorrect.methods.design import Design
 from gpucorrect.methods.pca import fit_pca, pca_sample, pca_scores
 from gpucorrect.methods.quantnorm.groups import Groups
-from gpucorrect.methods.scaeqn.genes import cell_weights, gene_vectors
 from gpucorrect.methods.scaeqn.network import check_finite
 from gpucorrect.methods.scaeqn.rounds import TERMS, train_in_rounds
 from gpucorrect.methods.scaeqn.settings import Settings, Trained
@@ -34,7 +33,7 @@ def train_anchored(
     unit = float(max(np.linalg.norm(within), 1e-3 * np.linalg.norm(sampled)) / np.sqrt(len(sample))) or 1.0
     scores = backend.project(scores, backend.asarray((axes / unit).astype(np.float32)))
 
-    latent, shifts, history = train_in_rounds(
+    latent, history = train_in_rounds(
         to_tensor(backend, backend.take(scores, groups.rows), device),
         torch.as_tensor(_profile_basis(backend, components, axes * unit), device=device),
         groups,
@@ -47,8 +46,6 @@ def train_anchored(
     return Trained(
         pca_scores(in_place, fit_pca(in_place, sample, settings.n_latent, seed)),
         dict(zip(TERMS, history.cpu().numpy().T, strict=True)),
-        cell_weights(backend, to_array(backend, shifts), groups),
-        gene_vectors(matrix, scores, sample, groups),
     )
 
 

@@ -4,8 +4,6 @@ A cell's scores are modelled as `memberships @ (means[level] + effects[batch])`.
 root-mean-square distance from their batch's mean.
 """
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -38,7 +36,7 @@ def batch_shifts(scores: Tensor, memberships: Tensor, groups: Groups) -> Tensor:
     effects -= _level_sums(portions[..., None] * effects, levels, groups.n_levels)
     by_chance = (noise * degrees * (1 - portions)).sum(dim=1)
     explained = (effects * (overlaps @ effects)).sum(dim=(1, 2)).clamp(min=1e-12)
-    effects *= kept_share(1 - by_chance / explained)[:, None, None]
+    effects *= _kept_share(1 - by_chance / explained)[:, None, None]
 
     shifts = _distrust_outliers(effects[levels] - effects, 1 / (1 / cells + 1 / cells[levels]))
     mean_shifts = (shifts * cells[..., None]).sum(dim=1) / cells.sum(dim=1, keepdim=True)
@@ -46,10 +44,10 @@ def batch_shifts(scores: Tensor, memberships: Tensor, groups: Groups) -> Tensor:
     return torch.cat([shares @ shift for (shares, _), shift in zip(parts, shifts.float(), strict=True)])
 
 
-def kept_share(signal: Any) -> Any:
+def _kept_share(signal: Tensor) -> Tensor:
     """How much of an estimate to keep, given the share of its sum of squares that is not noise.
 
-    A weak one is dropped whole: even a tiny shift turns a batch's zeros into markers for a rank test.
+    A weak one is dropped whole: batches with no effect then keep their cells' neighbours.
     """
     return signal.clip(0, 1) * (2 * signal / WEAKEST_SIGNAL - 2).clip(0, 1)
 

@@ -54,8 +54,8 @@ class Encoder:
 
 def train_in_rounds(
     scores: Tensor, basis: Tensor, groups: Groups, close_share: float, settings: Settings, rng: np.random.Generator
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The latent cells, the shifts that correct their scores, and steps x `TERMS` of the loss.
+) -> tuple[Tensor, Tensor]:
+    """The latent cells, and steps x `TERMS` of the loss.
 
     The closest `close_share` of all pairs of cells attract each other.
     """
@@ -80,7 +80,7 @@ def train_in_rounds(
             clusters = fit_clusters(encoder.embed(corrected[sample]), np.geomspace(*SOFTNESS, ROUNDS).item(number), rng)
             memberships = torch.cat([clusters.memberships(encoder.embed(chunk)) for chunk in chunks])
             shifts.lerp_(batch_shifts(scores, memberships, groups), 1 / max(number + 1 - ROUNDS + AVERAGED_ROUNDS, 1))
-    return torch.cat([encoder.embed(chunk) for chunk in chunks]), shifts, torch.stack(history)
+    return torch.cat([encoder.embed(chunk) for chunk in chunks]), torch.stack(history)
 
 
 def _decode(basis: Tensor, mean_profile: Tensor, latent: Tensor) -> Tensor:

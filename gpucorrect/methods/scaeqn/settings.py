@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from gpucorrect.backends.protocol import Dense, Sparse
+from gpucorrect.backends.protocol import Dense
 
 Flavor: TypeAlias = Literal["anchored", "paper"]
 
@@ -30,5 +30,3 @@ class Trained(NamedTuple):
     embedding: Dense
     loss: dict[str, NDArray[np.float32]]
     """Each step's total, and its terms if there are several."""
-    weights: Sparse | None = None
-    vectors: Dense | None = None

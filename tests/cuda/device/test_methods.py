@@ -4,12 +4,17 @@ import anndata as ad
 import cupy as cp
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
+from canek_helpers import dense, log_normalized
 from click.testing import CliRunner
 from cupyx.scipy import sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpucorrect
+from gpucorrect.api.batches import read_batches
+from gpucorrect.api.expression import read_expression
+from gpucorrect.api.gene_model import fit_genes
 from gpucorrect.backends import device_of, get_backend
 from gpucorrect.backends.cuda import memory
 from gpucorrect.cli import main
@@ -37,8 +42,14 @@ def canek(adata, device="cuda", **options):
     return adata
 
 
+def values(array):
+    return dense(to_host(array))
+
+
 def correction(adata):
-    return to_host(adata.obsm["canek_weights"]) @ to_host(adata.varm["canek_vectors"]).T
+    """Each gene's mean change in each batch and type. Single values differ with the clusters and the rounding."""
+    change = pd.DataFrame(values(adata.layers["canek"]) - log_normalized(to_host(adata.X)))
+    return change.groupby([adata.obs[key].to_numpy() for key in ("batch", "cell_type")]).mean().to_numpy()
 
 
 @pytest.mark.parametrize("options", [{}, {"flavor": "paper", "filter_pairs": True}], ids=["calibrated", "paper"])
@@ -50,11 +61,24 @@ def test_canek_agrees_with_the_cpu_and_repeats_itself(gpu_provider, options):
     }
     assert np.corrcoef(correction(result).ravel(), correction(expected).ravel())[0, 1] > 0.95
     assert_array_equal(result.obsm["X_canek"], again.obsm["X_canek"])
-    assert_array_equal(result.layers["canek"], again.layers["canek"])
-    counts = result.X.toarray()
-    logged = np.log1p(counts * 1e4 / counts.sum(axis=1, keepdims=True))
-    assert_allclose(result.layers["canek"], logged + correction(result), atol=1e-4)
-    assert not correction(result)[result.obs["batch"].isin(result.uns["canek"]["reference"])].any()
+    assert_array_equal(values(result.layers["canek"]), values(again.layers["canek"]))
+
+
+@pytest.mark.parametrize("scale", ["counts", "log", "scaled"])
+@pytest.mark.parametrize("reference", [None, "batch1"])
+def test_one_embedding_gives_the_layer_of_the_cpu(gpu, scale, reference):
+    """Rounding differs in the last bit, which now and then tips a count."""
+    adata = batches()
+    if scale != "counts":
+        adata.X = (log_normalized(adata.X) - 2 * (scale == "scaled")).astype(np.float32)
+    embedding, layers = canek(adata.copy(), "cpu").obsm["X_canek"], []
+    for backend in gpu, get_backend("cpu"):
+        given = read_expression(adata, adata.X, backend, layer=None, normalize="auto")
+        design = read_batches(adata, "batch", reference).design(given.summary, 0)
+        model = fit_genes(given, backend.asarray(embedding), design, np.arange(60) < 3, 0)
+        layers.append(model.applied_to(given.matrix.stored(), "cpu", sparse=False).whole())
+    assert np.isclose(*layers, atol=1e-3).mean() > 0.998
+    assert not np.allclose(layers[0], log_normalized(adata.X) if scale == "counts" else adata.X, atol=0.1)
 
 
 def test_waves_of_batches_agree_with_the_cpu(gpu):
@@ -67,15 +91,16 @@ def test_waves_of_batches_agree_with_the_cpu(gpu):
 )
 def test_input_on_the_gpu_gives_the_same_results_there(gpu, tmp_path, form, flavor):
     result, expected = canek(on_gpu(batches(), form), "auto", flavor=flavor), canek(batches(), flavor=flavor)
-    for array in (result.obsm["X_canek"], result.varm["canek_vectors"], result.layers["canek"]):
-        assert (type(array), array.dtype) == (cp.ndarray, np.float32)
+    assert (type(result.obsm["X_canek"]), result.obsm["X_canek"].dtype) == (cp.ndarray, np.float32)
+    kind = cp.ndarray if form == "dense" or flavor == "paper" else sparse.csr_matrix
+    assert (type(result.layers["canek"]), result.layers["canek"].dtype) == (kind, np.float32)
     assert type(result.obsm["canek_weights"]) is sparse.csr_matrix
     assert result.obsm["X_canek"].flags.c_contiguous
     assert_array_equal(result.obsm["X_canek"].get(), expected.obsm["X_canek"])
-    assert_array_equal(gpucorrect.corrected(result, [5, 2, 5]).get(), expected.layers["canek"][:, [5, 2, 5]])
-    assert_array_equal(gpucorrect.corrected(result[10:50].copy()).get(), expected.layers["canek"][10:50])
+    assert_array_equal(gpucorrect.corrected(result, [5, 2, 5]).get(), values(expected.layers["canek"])[:, [5, 2, 5]])
+    assert_array_equal(gpucorrect.corrected(result[10:50].copy()).get(), values(expected.layers["canek"])[10:50])
     result.write_h5ad(tmp_path / "result.h5ad")
-    assert_array_equal(ad.read_h5ad(tmp_path / "result.h5ad").layers["canek"], expected.layers["canek"])
+    assert_array_equal(values(ad.read_h5ad(tmp_path / "result.h5ad").layers["canek"]), values(expected.layers["canek"]))
 
 
 @pytest.mark.parametrize("form", ["host", "csr", "csc", "dense"])
@@ -88,12 +113,12 @@ def test_small_chunks_and_a_lazy_layer_change_nothing(gpu, monkeypatch, form):
     layer = result.layers["canek"].compute()
     assert device_of(layer) == device_of(result.X)
     assert_array_equal(to_host(result.obsm["X_canek"]), expected.obsm["X_canek"])
-    assert_allclose(to_host(layer), expected.layers["canek"], atol=1e-5)
+    assert_allclose(values(layer), values(expected.layers["canek"]), atol=1e-5)
 
 
 def test_gpu_input_can_be_corrected_on_the_cpu():
     result = canek(on_gpu(batches()), "cpu")
-    assert_array_equal(result.layers["canek"].get(), canek(batches(), "cpu").layers["canek"])
+    assert_array_equal(values(result.layers["canek"]), values(canek(batches(), "cpu").layers["canek"]))
 
 
 def test_variable_genes_are_chosen_as_on_the_cpu(gpu):
@@ -134,7 +159,7 @@ def test_matrices_that_come_in_pieces(gpu, tmp_path, kind):
         adata.X = adata.X.map_blocks(sparse.csr_matrix, meta=sparse.csr_matrix((0, 0), dtype=np.float32))
     result = canek(adata, expression="lazy")
     assert_array_equal(to_host(result.obsm["X_canek"]), expected.obsm["X_canek"])
-    assert_allclose(to_host(result.layers["canek"].compute()), expected.layers["canek"], atol=1e-5)
+    assert_allclose(values(result.layers["canek"].compute()), values(expected.layers["canek"]), atol=1e-5)
     adata.file.close()
 
 
@@ -145,7 +170,7 @@ def test_command_line(gpu, tmp_path):
     assert run.exit_code == 0, run.output
     result = ad.read_h5ad(tmp_path / "out.h5ad")
     assert result.uns["canek"]["device"] == "cuda:0"
-    assert_allclose(result.layers["canek"], canek(batches()).layers["canek"], atol=1e-5)
+    assert_allclose(values(result.layers["canek"]), values(canek(batches()).layers["canek"]), atol=1e-5)
 
 
 @pytest.mark.parametrize("flavor", ["anchored", "paper"])
@@ -158,7 +183,7 @@ def test_scaeqn_takes_and_gives_gpu_arrays(gpu, flavor):
     )
     assert np.corrcoef(result.obsm["X_scaeqn"].get().ravel(), expected.obsm["X_scaeqn"].ravel())[0, 1] > 0.95
     if flavor == "anchored":
-        assert_array_equal(gpucorrect.corrected(result, key="scaeqn").get(), result.layers["scaeqn"].get())
+        assert_array_equal(gpucorrect.corrected(result, key="scaeqn").get(), values(result.layers["scaeqn"]))
 
 
 def test_a_reference_made_on_the_gpu_maps_as_on_the_cpu(gpu, tmp_path):

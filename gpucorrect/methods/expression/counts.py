@@ -1,0 +1,60 @@
+"""The correction of counts, from the matrix to the tables that are stored."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpucorrect.backends.counts import N_BANDS, Cell, Tables
+from gpucorrect.backends.protocol import Backend, Dense, Indices
+from gpucorrect.matrix import Matrix
+from gpucorrect.methods.expression.depth import depth_gains
+from gpucorrect.methods.expression.partition import Atlas, Partition
+from gpucorrect.methods.expression.ratios import fit_ratios
+from gpucorrect.methods.expression.tally import tally_cells, with_atlas
+from gpucorrect.methods.expression.tuning import Tuning
+
+
+class CountModel(NamedTuple):
+    """On the device, apart from the depths."""
+
+    cells: Dense
+    """Cells x `len(Cell)`."""
+    ratios: Dense
+    sources: Dense
+    """See `Tables`."""
+    depths: Any
+    """A typical cell's counts in each cluster, once corrected."""
+    off: Any
+    unmeasured: Any
+    """See `Lacking`."""
+
+
+def fit_counts(
+    matrix: Matrix, log_base: float, whole: bool, partition: Partition, atlas: Atlas | None, tuning: Tuning
+) -> CountModel:
+    """`matrix` gives the stored values, which are `whole` counts or else have the `log_base` of `backends.counts`."""
+    backend = matrix.backend
+    tally = tally_cells(matrix, log_base, whole, partition)
+    if atlas is not None:
+        tally = with_atlas(backend, tally, atlas, partition)
+    census, cells = tally.census, tally.cells
+    found, gains = fit_ratios(backend, tally, partition, tuning), depth_gains(census, partition, tuning)
+    scales = np.stack([gains * found.totals, gains], axis=2, dtype=np.float32)
+    cells[:, Cell.SCALE : Cell.GAIN + 1] = partition.of_cells(backend, scales, 1)
+    logs, sizes = (
+        partition.by_profile(table).sum(axis=0)
+        for table in (census.log_depths + census.cells * np.log(gains), census.cells)
+    )
+    return CountModel(cells, found.ratios, found.sources, np.exp(logs / np.maximum(sizes, 1)), *found.lacking[:2])
+
+
+def look_up_tables(backend: Backend, ratios: Any, sources: Any, depths: Any, genes: Indices) -> Tables:
+    """From a model on the host, for a block whose columns are `genes` of it, or -1."""
+    columns = np.full(ratios.shape[1], -1, np.int32)
+    columns[genes[genes >= 0]] = np.flatnonzero(genes >= 0)
+    # A band is a power of two of the counts that a typical cell could gain. It is exact on any machine.
+    due = sources[:, :, 0] * depths[:, None]
+    bands = np.where(due > 0, np.clip(-np.frexp(due)[1], 0, N_BANDS - 1), N_BANDS).astype(np.uint8)
+    order = np.argsort(bands, axis=1, kind="stable").astype(np.int32)
+    ends = np.stack([np.bincount(row, minlength=N_BANDS)[:N_BANDS].cumsum() for row in bands]).astype(np.int32)
+    return Tables(*map(backend.asarray, (ratios, sources, order, ends, genes.astype(np.int32), columns)))

@@ -1,0 +1,65 @@
+"""The model's tuning values."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Tuning:
+    cells_per_center: int = 40
+    """Fewer let rarer types have a cluster of their own, and so keep them from gaining their neighbours' genes."""
+    most_centers: int = 200
+    """The time to assign the cells grows with it."""
+    sampled_cells: int = 8000
+    """They place the centres. More find rarer populations."""
+    kmeans_steps: int = 3
+    resolution: float = 1.0
+    """Centres this near, in units of a cell's distance from its own, form one cluster. Higher mixes the batches more,
+    and lower keeps finer states."""
+    cells_per_group: int = 30
+    """A group is a batch's cells in neighbouring clusters. Smaller ones follow effects of single types more closely."""
+    groups_per_root_cell: float = 4.0
+    """Bounds the groups of large data, and so the stored ratios."""
+    rounds: int = 3
+    """Of fitting profiles and batch ratios in turn. More help where batches hold very different types."""
+
+    margin: float = 1.25
+    """Variance counts as a batch effect only beyond this many times the noise, which is itself an estimate."""
+    significance: float = 4.0
+    """Standard errors of that excess below which a batch or group is taken to have no effect."""
+    half_weight: float = 10.0
+    """Genes with more counts than this weigh about equally in the size of a batch's effect."""
+    boldness: float = 20.0
+    """Widens the fitted prior. At 1 each gene's ratio is best guessed, but what is left of thousands of genes together
+    still tells the batches apart."""
+    reach: float = 6.0
+    """The most standard errors that shrinkage leaves of a gene's difference, even in a batch with no other effect."""
+
+    off_ratio: float = 20.0
+    """A gene is off where it is this many times rarer than where it is on. Lower leaves more genes uncorrected."""
+    off_detection: float = 0.1
+    """And where the mean cell has fewer counts of it than this."""
+    off_evidence: float = 30.0
+    """Counts that must have been due before one batch and gene alone can show that."""
+
+    unmeasured_share: float = 0.05
+    """A batch that wholly lacks this share of the common genes was measured on fewer genes, as before an outer join."""
+
+    most_gain: float = 1.5
+    """A shallow batch's depth grows by at most this, which bounds the share of counts that are added."""
+    shallow_share: float = 0.1
+    """The common depth is lowered until all but this share of the cells can reach it."""
+
+    @property
+    def shrinkage(self) -> tuple[float, ...]:
+        return self.margin, self.significance, self.half_weight, self.boldness, self.reach
+
+    def trust(self, sizes: Any) -> Any:
+        """The share of a batch's prior variance that its groups of these sizes have at least.
+
+        A batch with an effect has effects on single types too, but a handful of cells cannot show them.
+        """
+        return (sizes / (sizes + self.cells_per_group)) ** 2
+
+
+TUNING = Tuning()
