@@ -1,4 +1,4 @@
-"""Two-dimensional pictures of an embedding."""
+"""Two-dimensional pictures of an embedding. With umap-learn, a command with a report takes five times as long."""
 
 from typing import Any, Literal
 
