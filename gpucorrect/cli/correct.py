@@ -71,6 +71,7 @@ def correct(
         function, key = getattr(gpucorrect, method), options.get("key_added", method)
         if foreign := [name for name in options if name not in inspect.signature(function).parameters]:
             raise click.UsageError(f"--{foreign[0].replace('_', '-')} is not an option of --method {method}.")
+        options["keep_genes"] = files.kept_genes()
         job = Job.read(files, options)
         if label_key is not None and label_key not in (columns := job.adata.obs.columns):
             raise InputError(f"--label-key: {label_key!r} is not a column of obs. The columns are: {listed(columns)}.")

@@ -1,5 +1,7 @@
 """The options that say what a job reads and writes, as opposed to those of its method."""
 
+import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
@@ -10,6 +12,7 @@ import click
 
 from gpucorrect.cli.session import WORDS
 from gpucorrect.cli.summary import STANDARD_OUTPUT, summarized
+from gpucorrect.errors import InputError
 from gpucorrect.io.atomic import SUMMARY, Kind, check_apart, check_destinations, check_kind
 
 
@@ -22,13 +25,33 @@ class Files:
     decimal: str | None
     encoding: str
     expression: str
+    counts: bool
+    keep_genes: tuple[str, ...]
     compress: bool
     scheduler: str | None
     summary: Path | None
 
     @classmethod
     def take_from(cls, options: dict[str, Any]) -> "Files":
-        return cls(**{field.name: options.pop(field.name) for field in fields(cls)})
+        files = cls(**{field.name: options.pop(field.name) for field in fields(cls)})
+        if files.counts and files.expression in ("lazy", "none"):
+            raise click.UsageError(
+                f"--counts chooses what the layer holds, and --expression {files.expression} writes none."
+            )
+        return files
+
+    @property
+    def gene_lists(self) -> list[Path]:
+        return [Path(word) for word in self.keep_genes if os.path.isfile(word)]  # noqa: PTH113  (takes any length)
+
+    def kept_genes(self) -> str | list[str] | None:
+        """A single name stays a string, which may also be a column of `var`."""
+        try:
+            texts = [Path(word).read_text(self.encoding) if os.path.isfile(word) else word for word in self.keep_genes]  # noqa: PTH113
+        except UnicodeError as error:
+            raise InputError(f"--keep-genes: save the list as UTF-8, or give its --encoding. {error}") from error
+        names = [name for text in texts for field in re.split(r"[,;\t\n]", text) if (name := field.strip('" \xa0'))]
+        return names[0] if len(names) == 1 else names or None
 
     @property
     def output_may_be_an_input(self) -> bool:
@@ -44,7 +67,10 @@ class Files:
         self, command: str, *, also_reads: Sequence[Path] = (), also_writes: Sequence[tuple[Path | None, Kind]] = ()
     ) -> Iterator[dict[str, Any]]:
         """Refuse bad destinations before the slow imports, then keep the summary, whose facts the block adds to."""
-        reads, writes = [*self.inputs, *self.metadata, *also_reads], [self.output, *(path for path, _ in also_writes)]
+        reads, writes = (
+            [*self.inputs, *self.metadata, *self.gene_lists, *also_reads],
+            [self.output, *(path for path, _ in also_writes)],
+        )
         summary = None if self.summary == STANDARD_OUTPUT else self.summary
         check_apart([*writes, summary])
         check_destinations([summary], reads)  # a failure is written to the summary, so it is checked first

@@ -11,9 +11,9 @@ from typing import Any
 
 from anndata import AnnData
 
-from gpucorrect.api.corrected import corrected_matrix
+from gpucorrect.api.corrected import corrected_matrix, has_correction
 from gpucorrect.api.expression import stored_matrix
-from gpucorrect.api.slots import DENSE_LIMIT_BYTES
+from gpucorrect.api.layer import DENSE_LIMIT_BYTES
 from gpucorrect.cli.files import Files
 from gpucorrect.errors import InputError
 from gpucorrect.io import atomic_path
@@ -21,6 +21,8 @@ from gpucorrect.io.containers import holds_results, size_on_disk
 from gpucorrect.io.inputs import is_container, read_inputs
 from gpucorrect.io.tables import TableOptions
 from gpucorrect.io.write import Output
+from gpucorrect.matrix import format_of
+from gpucorrect.matrix.corrected import CorrectedMatrix
 from gpucorrect.matrix.source import streamed_bytes
 from gpucorrect.matrix.stored import StoredMatrix, is_stored
 from gpucorrect.matrix.writing import estimated_bytes
@@ -78,44 +80,53 @@ class Job:
         """
         adata, asked = self.adata, self.files.expression
         matrix = stored_matrix(adata, self.layer)
-        dense = asked == "dense" or (asked == "auto" and matrix is not None and self._layer_is_modest())
-        self._check_needs(dense, estimated_bytes(matrix) if holds_matrix and matrix is not None else 0)
-        lazy = asked in ("dense", "lazy") or (asked == "auto" and lazy and matrix is not None)
+        matrix_bytes = 0 if matrix is None else estimated_bytes(matrix)
+        least_layer_bytes = {"dense": self._dense_bytes, "auto": matrix_bytes * (not holds_matrix)}.get(asked, 0)
+        self._check_needs(least_layer_bytes, matrix_bytes * holds_matrix)
+        lazy = lazy and asked != "none" and (asked != "auto" or matrix is not None or self.files.counts)
         with _scratch_beside(self.output.path):
             with self._on_cluster(matrix):
                 method(adata, expression="lazy" if lazy else "none")
             if lazy:
                 del adata.layers[key]
-            adata.uns[key]["params"]["expression"] = asked
-            compact = f"{key}_vectors" in adata.varm
-            layers = {key: corrected_matrix(adata, key)} if dense and compact else {}
-            self._check_disk(sum(layer.nbytes for layer in layers.values()))
+            adata.uns[key]["params"] |= {"expression": asked} | ({"counts": True} if self.files.counts else {})
+            layer = self._layer_to_write(key, matrix)
+            layers = {} if layer is None else {key: layer}
+            self._check_disk(0 if layer is None else layer.nbytes)
             with ExitStack() as drafts:
                 for path, write in (sides or {}).items():
                     write(drafts.enter_context(atomic_path(path)))
                 self.output.write(adata, drafts.enter_context(atomic_path(self.output.path)), layers)
         for path in sides or {}:
             logger.info("Wrote %s.", path)
-        self._explain(key, dense=bool(layers), compact=compact)
-        return self._facts(key, "dense" if layers else "compact" if compact else "none")
+        self._explain(key, layer)
+        return self._facts(key, layer)
 
     @property
-    def _layer_bytes(self) -> int:
+    def _dense_bytes(self) -> int:
         return 4 * self.adata.n_obs * self.adata.n_vars
 
-    def _layer_is_modest(self) -> bool:
+    def _layer_to_write(self, key: str, matrix: Any) -> CorrectedMatrix | None:
+        """By default any layer but a dense one that would dwarf a sparse input."""
+        asked = self.files.expression
+        if asked in ("lazy", "none") or not has_correction(self.adata, key):
+            return None
+        layer = corrected_matrix(self.adata, key, counts=self.files.counts, dense=asked == "dense")
+        if asked == "dense" or layer.is_sparse or format_of(matrix) == "dense":
+            return layer
         inputs = sum(map(size_on_disk, self.files.inputs))
-        return self._layer_bytes <= min(max(MOST_TIMES_THE_INPUT * inputs, SMALL_LAYER_BYTES), DENSE_LIMIT_BYTES)
+        modest = min(max(MOST_TIMES_THE_INPUT * inputs, SMALL_LAYER_BYTES), DENSE_LIMIT_BYTES)
+        return layer if layer.nbytes <= modest else None
 
-    def _check_needs(self, dense: bool, matrix_bytes: int) -> None:
+    def _check_needs(self, layer_bytes: int, matrix_bytes: int) -> None:
         """Lower bounds: a job that cannot fit is refused now, and not after its passes."""
         n_cells = self.adata.n_obs
         require_memory(
-            MEMORY_PER_CELL * n_cells + SPANS_IN_MEMORY * min(streamed_bytes(), self._layer_bytes) + 2 * matrix_bytes,
+            MEMORY_PER_CELL * n_cells + SPANS_IN_MEMORY * min(streamed_bytes(), self._dense_bytes) + 2 * matrix_bytes,
             f"Correcting {n_cells:,} cells",
             "flavor 'paper' holds the matrix, and the default streams it." if matrix_bytes else "Allow more memory.",
         )
-        self._check_disk(self._layer_bytes * dense, DISK_PER_CELL * n_cells)
+        self._check_disk(layer_bytes, DISK_PER_CELL * n_cells)
 
     def _check_disk(self, layer_bytes: int, more: int = 0) -> None:
         path = self.output.path
@@ -144,28 +155,32 @@ class Job:
         else:
             self.adata.layers[self.layer] = matrix
 
-    def _explain(self, key: str, *, dense: bool, compact: bool) -> None:
+    def _explain(self, key: str, layer: CorrectedMatrix | None) -> None:
         path = self.output.path
-        slots = f"obsm['X_{key}']" + (f" and layers['{key}']" if dense else "")
+        held = "corrected counts" if self.files.counts else "corrected expression"
+        slots = f"obsm['X_{key}']" + ("" if layer is None else f" and {held} in layers['{key}']")
         logger.info("Wrote %s (%s), with %s.", path, size_text(size_on_disk(path)), slots)
-        if compact and not dense:
+        if layer is None and has_correction(self.adata, key):
             opening = (
                 f"gpucorrect.io.read_input({str(path)!r}, lazy=True)"
                 if self.output.is_zarr
                 else f"anndata.read_h5ad({str(path)!r}, backed='r')"
             )
             logger.info(
-                "It holds the compact correction, not the dense layer (%s; --expression dense writes it). "
+                "It holds the compact correction, and no layer (a dense one takes %s; see --expression). "
                 "For any genes: gpucorrect.corrected(%s, [%r]%s)",
-                size_text(self._layer_bytes),
+                size_text(self._dense_bytes),
                 opening,
                 str(self.adata.var_names[0]),
                 "" if key == "canek" else f", key={key!r}",
             )
 
-    def _facts(self, key: str, expression: str) -> dict[str, Any]:
+    def _facts(self, key: str, layer: CorrectedMatrix | None) -> dict[str, Any]:
         info = self.adata.uns[key]
+        # In the summary's format 1, "dense" is the word for a layer that was written.
+        expression = "dense" if layer is not None else "compact" if has_correction(self.adata, key) else "none"
         facts = {"cells": self.adata.n_obs, "genes": self.adata.n_vars, "key": key, "expression": expression}
+        facts["layer_format"] = None if layer is None else "csr" if layer.is_sparse else "dense"
         facts |= {
             name: info[name] for name in ("method", "device", "providers", "params", "input", "order") if name in info
         }

@@ -37,6 +37,7 @@ def map(reference: Path, key: str, label_key: str | None, **options: Any) -> Non
             frozen = gpucorrect.Reference.load(reference)
         else:
             frozen = gpucorrect.Reference.from_adata(open_input(reference), key=key, label_key=label_key)
+        options["keep_genes"] = files.kept_genes()
         job = Job.read(files, options)
         if options.setdefault("batch_key", "batch" if "batch" in job.adata.obs else None) is None:
             logger.info("There is no obs['batch'], so all cells are one batch. --batch-key names another column.")

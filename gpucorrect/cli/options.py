@@ -47,8 +47,15 @@ SHARED = [
         "--expression",
         type=click.Choice(["auto", "dense", "lazy", "none"]),
         default="auto",
-        help="dense writes the corrected layer; lazy and none only the compact correction that gives any genes. "
-        "Default: auto, which is dense unless the layer would dwarf the input.",
+        help="auto (default) writes the corrected layer, sparse if the input is. dense makes it dense. lazy and none "
+        "write only the compact correction that gives any genes.",
+    ),
+    click.option("--counts", is_flag=True, help="Put corrected whole counts in the layer, in place of log values."),
+    click.option(
+        "--keep-genes",
+        multiple=True,
+        metavar="GENES",
+        help="Genes to leave as they are: names with commas between, a file of names, or a True/False column of var.",
     ),
     click.option("--device", metavar="DEVICE", help="auto (default), cpu, cuda or cuda:N."),
     click.option("--key-added", metavar="NAME", help="The name of the results. Default: the method's."),

@@ -18,7 +18,7 @@ import zarr
 from gpucorrect.backends import get_backend
 from gpucorrect.io.containers import MAPPINGS, copy_files, size_on_disk
 from gpucorrect.matrix.corrected import CorrectedMatrix
-from gpucorrect.matrix.writing import estimated_bytes, set_encoding, write_dense, write_value
+from gpucorrect.matrix.writing import estimated_bytes, set_encoding, write_rows, write_value
 from gpucorrect.progress import logger
 
 TYPICAL_COMPRESSION = 2
@@ -81,7 +81,7 @@ class Output:
                 write_value(root[place] if place else root, key, _storable(value, name), options)
             for key, layer in layers.items():
                 blocks = map(get_backend("cpu").asarray, layer.blocks())
-                write_dense(root["layers"], key, layer.matrix.shape, "float32", blocks, options)
+                write_rows(root["layers"], key, layer.shape, "float32", layer.is_sparse, blocks, options)
 
     @property
     def _template(self) -> Origin | None:

@@ -29,10 +29,7 @@ def write_value(group: Any, name: str, value: Any, options: dict[str, Any]) -> N
 
         keys = [(value.name, row, 0) for row in range(value.numblocks[0])]
         blocks = track(local_results(value.dask, keys), f"Writing {name}", len(keys))
-        if is_sparse(value._meta):
-            write_sparse(group, name, value.shape, value.dtype, "csr", blocks, options)
-        else:
-            write_dense(group, name, value.shape, value.dtype, blocks, options)
+        write_rows(group, name, value.shape, value.dtype, is_sparse(value._meta), blocks, options)
     elif (stored := StoredMatrix(value)).format != "dense":
         blocks = (tile for _, tile in _tiles(stored, name))
         write_sparse(group, name, stored.shape, stored.dtype, stored.format, blocks, options)
@@ -42,9 +39,18 @@ def write_value(group: Any, name: str, value: Any, options: dict[str, Any]) -> N
             target[place] = tile
 
 
-def write_dense(
-    group: Any, name: str, shape: tuple[int, int], dtype: Any, blocks: Iterable[Any], options: dict[str, Any]
+def write_rows(
+    group: Any,
+    name: str,
+    shape: tuple[int, int],
+    dtype: Any,
+    sparse: bool,
+    blocks: Iterable[Any],
+    options: dict[str, Any],
 ) -> None:
+    if sparse:
+        write_sparse(group, name, shape, dtype, "csr", blocks, options)
+        return
     target, row = _dense_array(group, name, shape, dtype, options), 0
     for block in blocks:
         target[row : row + len(block)] = block

@@ -1,48 +1,41 @@
 """How far a stored correction moved cells and genes, and how each merge went."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
+from gpucorrect.api import corrected
 from gpucorrect.backends.protocol import Indices
 from gpucorrect.errors import InputError
 from gpucorrect.metrics.local import Scores
 from gpucorrect.metrics.silhouettes import one_hot
-from gpucorrect.metrics.stored import Labels, Stored, on_host
+from gpucorrect.metrics.stored import Labels, Stored
+from gpucorrect.progress import logger
 
 DISTRUSTED_BELOW = 0.5
-CELLS_PER_STEP = 2048
-
-
-def gene_moves(stored: Stored) -> tuple[Any, Any] | None:
-    """Weights and components x genes vectors, on the host, if genes were corrected."""
-    adata, weights, vectors = stored.adata, f"{stored.key}_weights", f"{stored.key}_vectors"
-    if weights not in adata.obsm or vectors not in adata.varm or not adata.n_vars:
-        return None
-    return on_host(adata.obsm[weights]), on_host(adata.varm[vectors]).T
 
 
 def correction_sizes(stored: Stored, cells: Indices) -> tuple[Scores, str] | None:
-    """The length of each cell's correction and the space that it is measured in; None if none is stored."""
-    moves = stored.moves(stored.key)
-    space = "the embedding" if moves else "log expression"
-    if not (moves := moves or gene_moves(stored)):
-        return None
-    weights, vectors = moves
-    if vectors.shape[1] > len(vectors):
-        vectors = np.transpose(np.linalg.qr(vectors.T, mode="r"))  # the same lengths, from fewer columns
-    steps = np.split(cells, range(CELLS_PER_STEP, len(cells), CELLS_PER_STEP))
-    return np.concatenate([np.linalg.norm(weights[step] @ vectors, axis=1) for step in steps]), space
+    """The length of each cell's correction and the space that it is measured in; None if neither can be had."""
+    if moves := stored.moves(stored.key):
+        return np.linalg.norm(moves[0][cells] @ moves[1], axis=1), "the embedding"
+    sizes = _sizes_in_genes(stored, cells)
+    return sizes and (sizes[0], "log expression")
 
 
 def gene_changes(stored: Stored, cells: Indices) -> pd.Series | None:
     """Each gene's root mean square correction over `cells`."""
-    if not (moves := gene_moves(stored)):
+    sizes = _sizes_in_genes(stored, cells)
+    return sizes and pd.Series(sizes[1], index=stored.adata.var_names)
+
+
+def _sizes_in_genes(stored: Stored, cells: Indices) -> tuple[Scores, Scores] | None:
+    if stored.key is None or not stored.adata.n_vars or not corrected.has_correction(stored.adata, stored.key):
         return None
-    weights, vectors = moves[0][cells], moves[1]
-    squares = np.einsum("cg,cg->g", (weights.T @ weights) @ vectors, vectors) / len(cells)
-    return pd.Series(np.sqrt(np.maximum(squares, 0)), index=stored.adata.var_names)
+    try:
+        return corrected.correction_sizes(stored.adata, stored.key, cells)
+    except InputError as error:
+        logger.info("The changes of genes are left out. %s", error)
+        return None
 
 
 def merge_tables(stored: Stored, labels: Labels | None) -> tuple[pd.DataFrame, pd.DataFrame]:

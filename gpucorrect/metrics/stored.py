@@ -19,7 +19,7 @@ from gpucorrect.api.expression import (
     stored_matrix,
 )
 from gpucorrect.api.options import listed
-from gpucorrect.api.slots import RESULT_FORMAT
+from gpucorrect.api.stored import stored_info
 from gpucorrect.backends import get_backend
 from gpucorrect.backends.protocol import Backend, Dense, Indices
 from gpucorrect.errors import InputError
@@ -106,9 +106,7 @@ class Stored:
         if self.key is not None and self.key not in keys:
             raise InputError(f"key: there is no correction {self.key!r}. The corrections are: {listed(keys)}.")
         self.key = self.key or next(iter(keys), None)
-        self.info = {} if self.key is None else _loaded(self.adata.uns[self.key])
-        if self.info.get("format", RESULT_FORMAT) > RESULT_FORMAT:
-            raise InputError(f"uns[{self.key!r}] was written by a newer gpucorrect, {self.info['version']}. Upgrade.")
+        self.info = {} if self.key is None else _loaded(stored_info(self.adata, self.key))
 
     def param(self, name: str) -> Any:
         """A saved file gives back lists as arrays."""
@@ -143,7 +141,12 @@ class Stored:
         """Weights and shifts, on the host, of a correction that was added to an embedding."""
         if key is None or "shifts" not in self.adata.uns[key] or f"{key}_weights" not in self.adata.obsm:
             return None
-        return on_host(self.adata.obsm[f"{key}_weights"]), np.asarray(self.adata.uns[key]["shifts"], np.float32)
+        weights, shifts = on_host(self.adata.obsm[f"{key}_weights"]), stored_info(self.adata, key)["shifts"]
+        if weights.shape[1] != len(shifts):
+            raise InputError(
+                f"obsm['{key}_weights'] does not fit uns[{key!r}], as after joining objects. Correct again."
+            )
+        return weights, np.asarray(shifts, np.float32)
 
     def uncorrected(self, backend: Backend, seed: int) -> tuple[Dense, str]:
         """The embedding before correction, and its source in words. The matrix is read only as a last resort."""

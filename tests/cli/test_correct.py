@@ -16,7 +16,7 @@ from gpucorrect.io import read_input
 
 
 def assert_close(found, wanted):
-    np.testing.assert_allclose(found, wanted, atol=2e-4)
+    np.testing.assert_allclose(*(sp.csr_matrix(values).toarray() for values in (found, wanted)), atol=2e-4)
 
 
 def assert_identical(found, wanted):
@@ -45,15 +45,58 @@ def test_the_output_is_the_input_and_the_results(source, target, counts, expecte
 
 
 @pytest.mark.parametrize("target", ["out.h5ad", "out.zarr"])
-def test_a_layer_that_would_dwarf_the_input_is_left_to_the_hint(target, counts, expected, save, run, monkeypatch):
+def test_a_layer_that_would_dwarf_the_input_is_left_to_the_hint(target, counts, save, run, monkeypatch):
     monkeypatch.setattr("gpucorrect.cli.job.SMALL_LAYER_BYTES", 0)
     monkeypatch.setattr("gpucorrect.cli.job.MOST_TIMES_THE_INPUT", 0.1)
     save(counts, "in.h5ad")
-    hint = run(f"correct in.h5ad -o {target}").stderr.split("For any genes: ")[1]
+    expected = gpucorrect.canek(counts, flavor="paper", copy=True)
+    hint = run(f"correct in.h5ad -o {target} --flavor paper").stderr.split("For any genes: ")[1]
     assert "canek" not in read_input(target).layers
     assert_close(eval(hint, {"gpucorrect": gpucorrect, "anndata": ad}), expected.layers["canek"][:, :1])
-    run(f"correct in.h5ad -o dense-{target} --expression dense")
+    run(f"correct in.h5ad -o dense-{target} --flavor paper --expression dense")
     assert_close(read_input(f"dense-{target}").layers["canek"], expected.layers["canek"])
+
+
+@pytest.mark.parametrize("target", ["out.h5ad", "out.zarr"])
+@pytest.mark.parametrize(
+    ("options", "form"),
+    [("", "csr"), ("--expression dense", "dense"), ("--layer filled", "dense"), ("--basis X_pca", "csr")],
+)
+def test_the_default_layer_follows_the_input_at_any_size(options, form, target, counts, save, run, monkeypatch):
+    monkeypatch.setattr("gpucorrect.cli.job.DENSE_LIMIT_BYTES", 0)
+    monkeypatch.setattr("gpucorrect.matrix.source.LARGEST_STREAMED_BYTES", 50_000)
+    adata = counts.copy()
+    adata.layers["filled"] = adata.X.toarray()
+    save(adata, "in.h5ad")
+    summary = json.loads(run(f"correct in.h5ad -o {target} --summary - {options}").stdout)
+    out = read_input(target)
+    assert getattr(out.layers["canek"], "format", "dense") == summary["layer_format"] == form
+    assert_close(out.layers["canek"], gpucorrect.corrected(out))
+
+
+@pytest.mark.parametrize("options", ["", "--expression dense", "--basis X_pca"])
+def test_counts(options, counts, save, run):
+    save(counts, "in.h5ad")
+    run(f"correct in.h5ad -o out.h5ad --counts {options}")
+    out = read_input("out.h5ad")
+    layer = sp.csr_matrix(out.layers["canek"])
+    assert_identical(layer, gpucorrect.corrected(out, counts=True))
+    assert (layer.data % 1 == 0).all()
+    assert (layer != counts.X).nnz
+    assert out.uns["canek"]["params"]["counts"]
+
+
+@pytest.mark.parametrize("genes", ["{0},{1}", "{0} --keep-genes {1}", "genes.txt", "marked"])
+def test_genes_to_keep(genes, counts, expected, save, run):
+    change = abs(gpucorrect.corrected(expected, counts=True) - counts.X).sum(axis=0)
+    columns = np.argsort(-np.ravel(change))[:3]
+    adata, names = counts.copy(), counts.var_names[columns[:2]]
+    adata.var["marked"] = adata.var_names.isin(names)
+    save(adata, "in.h5ad")
+    Path("genes.txt").write_bytes('\ufeff"{}"\r\n{} \r\n\r\n'.format(*names).encode())
+    run(f"correct in.h5ad -o out.h5ad --counts --keep-genes {genes.format(*names)}")
+    changed = (read_input("out.h5ad").layers["canek"] != counts.X)[:, columns].toarray().any(axis=0)
+    assert changed.tolist() == [False, False, True]
 
 
 def test_a_second_correction_leaves_no_stale_layer(expected, save, run):
@@ -158,6 +201,9 @@ def test_summary_and_report(counts, save, run):
     [
         ("in.h5ad -o out.csv", 2, "must end in .h5ad or .zarr"),
         ("in.h5ad -o out.h5ad --n-latent 3", 2, "--n-latent is not an option of --method canek"),
+        ("in.h5ad -o out.h5ad --counts --expression none", 2, "writes none"),
+        ("in.h5ad -o out.h5ad --counts --flavor paper", 3, "counts"),
+        ("in.h5ad -o out.h5ad --keep-genes absent.txt", 3, "'absent.txt'"),
         ("in.h5ad -o ./in.h5ad", 3, "would change the input"),
         ("in.h5ad -o out.h5ad --summary in.h5ad", 3, "would change the input"),
         ("in.h5ad -o out.h5ad --summary out.h5ad", 3, "over each other"),

@@ -27,10 +27,20 @@ def test_the_command_gives_the_librarys_result(reference, parts, run):
     gpucorrect.Reference.from_adata(gpucorrect.canek(atlas, copy=True), label_key="cell_type").map(query, None)
     out = read_input("out.h5ad")
     np.testing.assert_allclose(out.obsm["X_canek"], query.obsm["X_canek"], atol=2e-4)
-    np.testing.assert_allclose(out.layers["canek"], query.layers["canek"], atol=2e-4)
+    np.testing.assert_allclose(out.layers["canek"].toarray(), query.layers["canek"].toarray(), atol=2e-4)
     assert list(out.obs["canek_label"]) == list(query.obs["canek_label"])
     assert out.var["canek_corrected"].all()
     assert (summary["command"], summary["cells"]) == ("map", query.n_obs)
+
+
+def test_counts_with_a_gene_kept(parts, run):
+    query = parts[1]
+    run("correct atlas.h5ad -o corrected.h5ad")
+    changed = []
+    for option in ("", f"--keep-genes {query.var_names[query.X.sum(axis=0).argmax()]}"):
+        run(f"map corrected.h5ad query.h5ad -o out.h5ad --counts {option}")
+        changed.append((read_input("out.h5ad").layers["canek"] != query.X)[:, query.X.sum(axis=0).argmax()].nnz)
+    assert changed[0] > changed[1] == 0
 
 
 def test_several_queries_are_a_batch_each(parts, save, run):

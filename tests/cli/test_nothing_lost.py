@@ -83,7 +83,7 @@ def test_a_lazily_read_store_can_be_saved_over_itself(route, dense, counts, save
     saved = read_input(path)
     np.testing.assert_array_equal(sp.csr_matrix(saved.X).toarray(), counts.X.toarray()[rows])
     np.testing.assert_array_equal(saved.layers["twice"].toarray(), 2 * counts.X.toarray()[rows])
-    assert saved.layers["canek"].any()
+    assert saved.layers["canek"].sum()
     assert list(tmp_path.iterdir()) == [path]
 
 

@@ -23,7 +23,7 @@ def corrected():
 def test_a_report_has_the_scores_of_the_cpu(gpu, corrected, on_device, device, tmp_path):  # noqa: F811
     expected, adata = metrics.compare(corrected, label_key="cell_type", device="cpu"), corrected.copy()
     if on_device:
-        for place, name in (("obsm", "X_canek"), ("obsm", "canek_weights"), ("varm", "canek_vectors")):
+        for place, name in (("obsm", "X_canek"), ("obsm", "canek_weights"), ("obsm", "canek_cells")):
             getattr(adata, place)[name] = gpu.asarray(getattr(adata, place)[name])
     table = write_report(adata, tmp_path / "report.html", label_key="cell_type", device=device)
     pd.testing.assert_frame_equal(table, expected, atol=0.01)

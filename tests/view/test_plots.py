@@ -117,7 +117,8 @@ def test_scaeqn_is_drawn_in_genes_and_has_no_merges():
     gpucorrect.scaeqn(adata, max_steps=5)
     assert "After: X_scaeqn" in texts(pl.before_after(adata))
     sizes = pl.correction_size(adata).axes[0].collections[0].get_array()
-    expected = np.linalg.norm(adata.obsm["scaeqn_weights"] @ adata.varm["scaeqn_vectors"].T, axis=1)
+    logged = np.log1p(1e4 * adata.X.toarray() / adata.X.toarray().sum(axis=1, keepdims=True))
+    expected = np.linalg.norm(gpucorrect.corrected(adata, key="scaeqn") - logged, axis=1)
     np.testing.assert_allclose(np.sort(sizes), np.sort(expected), rtol=1e-3, atol=1e-5)
     with pytest.raises(InputError, match="Only Canek"):
         pl.merges(adata)
