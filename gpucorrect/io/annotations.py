@@ -11,7 +11,8 @@ SUBJECTS = frozenset(
     """batch sample donor patient individual subject plate lane replicate cluster clusters leiden louvain ident label
     group condition celltype age sex day time timepoint stage phase score count counts feature features umi umis reads
     genes cells total totals sum summe gesamt depth percent pct fraction doublet size chr chrom chromosome start end
-    strand length width content entrez entrezid entrezgene ncbi hgnc geneid id type""".split()  # noqa: SIM905
+    strand length width content entrez entrezid entrezgene ncbi hgnc geneid id type tissue region genotype treatment
+    dose species dataset study experiment library well channel pool site class state pseudotime mito ribo""".split()  # noqa: SIM905
 )
 QUALIFIERS = {"n", "gene", "cell", "grand", "gc", "exon", "transcript", "eff", "effective", "position", "bp", "rna"}
 WORD_BREAK = re.compile(r"[_. :]+|(?<=[a-z])(?=[A-Z])")

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from gpucorrect.api.options import listed
 from gpucorrect.errors import InputError
 from gpucorrect.io.annotations import not_cells, not_genes
-from gpucorrect.io.numbers import are_values, typed_columns
+from gpucorrect.io.numbers import are_values, is_number, typed_columns
 from gpucorrect.io.parser import parse
 from gpucorrect.io.text import open_table
 from gpucorrect.progress import logger
@@ -45,7 +45,7 @@ def read_table(path: Path, options: TableOptions, share_known: Callable[[pd.Inde
         and 2 * names.nunique() <= len(names)
         and not are_values(list(names))
     ):
-        values, names, header = _widened(values, texts, path)
+        values, names, header = _widened(values, texts, path, header[0])
         texts = pd.DataFrame({corner: names})
     rows = typed_columns(
         texts.iloc[:, 1:].loc[:, lambda frame: ~frame.columns.duplicated()], options.decimal, table.separator
@@ -74,12 +74,14 @@ def _names(names: list[str], path: Path, place: str) -> pd.Index:
     return pd.Index(names)
 
 
-def _widened(values: sp.csr_matrix, texts: pd.DataFrame, path: Path) -> tuple[sp.csr_matrix, pd.Index, list[str]]:
+def _widened(
+    values: sp.csr_matrix, texts: pd.DataFrame, path: Path, title: str
+) -> tuple[sp.csr_matrix, pd.Index, list[str]]:
     """A long table has a line for each gene in each cell."""
-    if (texts.shape[1], values.shape[1]) != (2, 1) or texts.duplicated().any():
+    if (texts.shape[1], values.shape[1]) != (2, 1) or texts.duplicated().any() or is_number(title):
         raise InputError(
-            f"{path} repeats the names in {texts.columns[0]!r}, as a long table does. Such a table needs three "
-            "columns (a gene's name, a cell's name and a value), and no pair twice."
+            f"{path} repeats the names in {texts.columns[0]!r}, as a long table does. Such a table needs a header, "
+            "three columns (a gene's name, a cell's name and a value), and no pair twice."
         )
     (rows, names), (columns, header) = (pd.factorize(column) for _, column in texts.items())
     wide = sp.csr_matrix((values.toarray().ravel(), (rows, columns)))

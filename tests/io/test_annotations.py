@@ -99,3 +99,8 @@ def test_a_long_table_that_is_unclear(more, read):
     lines = COUNTS.rename_axis(index="cell", columns="gene").stack().rename("x").reset_index().assign(**more)
     with pytest.raises(InputError, match="as a long table does"):
         read(lines[["gene", *lines.columns.drop("gene")]].to_csv(index=False))
+
+
+def test_a_long_table_does_not_lose_its_first_line_to_the_header(read):
+    with pytest.raises(InputError, match="needs a header"):
+        read(COUNTS.stack().reset_index().to_csv(index=False, header=False))
