@@ -3,7 +3,10 @@
 from typing import Any
 
 import numpy as np
-from numba import float32, int32, uint32, uint64
+from llvmlite import ir
+from numba import float32, int32, types, uint32, uint64
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from gpucorrect.backends.cpu.threads import kernel
 
@@ -51,3 +54,17 @@ def count_bits(word: Any) -> Any:
     word = (word & uint64(0x3333333333333333)) + ((word >> uint64(2)) & uint64(0x3333333333333333))
     word = (word + (word >> uint64(4))) & uint64(0x0F0F0F0F0F0F0F0F)
     return (word * uint64(0x0101010101010101)) >> uint64(56)
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, at: Any) -> Any:
+    """Start loading `array[at]` into the cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        values = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address, number = builder.bitcast(builder.gep(values, [arguments[1]]), cgutils.voidptr_t), cgutils.int32_t
+        kind = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, number(0), number(2), number(1)])
+
+    return types.void(array, at), generate

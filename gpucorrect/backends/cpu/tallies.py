@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from numba import float32, int32, uint32, uint64
 
 from gpucorrect.backends.counts import N_MEASURES, SQUARE_STEPS, UNIT_QUANTILE, WEIGHT_STEPS, Cell
-from gpucorrect.backends.cpu.elementary import expm1, scramble
+from gpucorrect.backends.cpu.elementary import expm1, prefetch, scramble
 from gpucorrect.backends.cpu.rows import VALUES_PER_TILE, flat, rows_per_tile
 from gpucorrect.backends.cpu.threads import FAST_SUMS, for_tiles, kernel
 from gpucorrect.backends.host import csr
@@ -118,7 +118,12 @@ def _by_label(labels: Any, n_labels: int) -> tuple[Any, Any]:
 
 @kernel()
 def _add(values: Any, columns: Any, starts: Any, labels: Any, rows: Any, sums: Any, weights: Any, squares: Any) -> None:
-    for row in rows:
+    for place, row in enumerate(rows):
+        following = rows[min(place + 1, len(rows) - 1)]
+        for at in range(starts[following], starts[following + 1], 16):
+            prefetch(values, at)
+            if columns is not None:
+                prefetch(columns, at)
         start, target = uint64(starts[row]), sums[labels[row]]
         if squares is not None:
             squared, factor = squares[labels[row]], float32(SQUARE_STEPS) / max(weights[row], float32(1))

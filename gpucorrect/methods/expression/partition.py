@@ -97,14 +97,13 @@ def partition_cells(
     if atlas is not None:
         sample = backend.stack([sample, backend.asarray(atlas.centers)])
     n_centers = max(min(sum(sizes) // tuning.cells_per_center, most, len(sample)), 1)
-    centers, radius = _centers(backend, sample, n_centers, seed, tuning)
-    cuts = _cuts(backend.to_host(centers), tuning.resolution * radius)
+    centers, counts, radius = _centers(backend, sample, n_centers, seed, tuning)
+    cuts = _cuts(centers, tuning.resolution * radius)
     clusters, groups = _groups(cuts, np.array(sizes), tuning)
-    found = backend.asarray(clusters.astype(np.int32))[_nearest(backend, embedding, centers)]
-    pairs = backend.asarray(design.codes() * np.int32(groups.shape[1])) + found
-    placed = None
-    if atlas is not None:
-        placed = clusters[backend.to_host(_nearest(backend, backend.asarray(atlas.centers), centers))]
+    members = (clusters == np.arange(groups.shape[1])[:, None]) * counts
+    centers = backend.asarray((members @ centers / members.sum(axis=1, keepdims=True)).astype(np.float32))
+    pairs = backend.asarray(design.codes() * np.int32(len(centers))) + _nearest(backend, embedding, centers)
+    placed = None if atlas is None else backend.to_host(_nearest(backend, backend.asarray(atlas.centers), centers))
     return Partition(pairs, groups, levels, np.array(fixed), placed)
 
 
@@ -112,8 +111,8 @@ def _nearest(backend: Backend, points: Dense, centers: Dense) -> Any:
     return backend.neighbors(points, centers, 1)[0].ravel()
 
 
-def _centers(backend: Backend, points: Dense, n_centers: int, seed: int, tuning: Tuning) -> tuple[Dense, float]:
-    """K-means, and a typical cell's distance from its centre.
+def _centers(backend: Backend, points: Dense, n_centers: int, seed: int, tuning: Tuning) -> tuple[Any, Any, float]:
+    """K-means, on the host: the centres, their sizes, and a typical cell's distance from its own.
 
     Half the seeds are drawn evenly, and the rest far from those, where rare populations are.
     """
@@ -129,7 +128,9 @@ def _centers(backend: Backend, points: Dense, n_centers: int, seed: int, tuning:
         sums = xp.zeros((n_centers, counted.shape[1]), np.int64)
         backend.add_rows(counted, nearest.ravel(), sums)
         centers = (sums[:, :-1] * step / xp.maximum(sums[:, -1:], 1)).astype(np.float32)
-    return centers, float(np.sqrt(np.mean(backend.to_host(distances).astype(np.float64) ** 2)))
+    found = backend.to_host(xp.concatenate([centers, sums[:, -1:].astype(np.float32)], axis=1))
+    found = found[found[:, -1] > 0]
+    return found[:, :-1], found[:, -1], float(np.sqrt(np.mean(backend.to_host(distances).astype(np.float64) ** 2)))
 
 
 def _cuts(centers: NDArray[np.float32], radius: float) -> list[Indices]:

@@ -16,14 +16,14 @@ class Tuning:
     resolution: float = 1.0
     """Centres this near, in units of a cell's distance from its own, form one cluster. Higher mixes the batches more,
     and lower keeps finer states."""
-    cells_per_group: int = 30
+    cells_per_group: int = 15
     """A group is a batch's cells in neighbouring clusters. Smaller ones follow effects of single types more closely."""
     groups_per_root_cell: float = 4.0
     """Bounds the groups of large data, and so the stored ratios."""
     rounds: int = 3
     """Of fitting profiles and batch ratios in turn. More help where batches hold very different types."""
 
-    margin: float = 1.25
+    margin: float = 1.15
     """Variance counts as a batch effect only beyond this many times the noise, which is itself an estimate."""
     significance: float = 4.0
     """Standard errors of that excess below which a batch or group is taken to have no effect."""
