@@ -7,11 +7,12 @@ Each peer's output is kept in FOLDER and used again. No method sees the cell typ
 
 Errors are root mean squares over genes, in natural logarithms:
 
-profile       of each type in each batch. No method can know the factor that all batches share, so one factor for each
-              gene is fitted and taken out.
+profile       of each type in each batch, against the type's batch-free profile. No method can know the factor that all
+              batches share, so one factor for each gene is fitted and taken out.
+same cells    the same, against those very cells without the batch effect. Evening out their sampling noise is an error.
 fold change   between each pair of types, over the cells of all batches.
 
-Both are read in two ways: "sum" takes the logarithm of the mean, as a pseudobulk does, and "mean log" the mean of the
+All are read in two ways: "sum" takes the logarithm of the mean, as a pseudobulk does, and "mean log" the mean of the
 log values, as a dot plot does. scVI gives rates, with no zeros, which only suit the first.
 
 The cell lines of mixology have no batch-free measurement. Each batch loses one line, and the truth of a fold change
@@ -132,7 +133,8 @@ def errors_in_simulation(values, adata, reading):
     left = means(values, reading, types, batches) - means(truth, reading, types, batches)
     sizes = adata.obs.groupby([np.asarray(types), np.asarray(batches)]).size()
     found, true = (fold_changes(means(one, reading, types)) for one in (values, truth))
-    return {"profile": rms(left, sizes), "fold change": rms(found - true)}
+    pooled = means(values, reading, types, batches).sub(means(truth, reading, types), level=0)
+    return {"profile": rms(pooled, sizes), "same cells": rms(left, sizes), "fold change": rms(found - true)}
 
 
 def mixology(path):
@@ -155,7 +157,8 @@ def errors_in_mixology(values, adata, reading, whole):
 
 
 def corrected(name, method, adata, folder, earlier):
-    blind, path = ad.AnnData(adata.X.copy(), obs=adata.obs[["batch"]].copy()), folder / f"{name}-{method}.npy"
+    blind, path = ad.AnnData(adata.X.copy()), folder / f"{name}-{method}.npy"
+    blind.obs["batch"] = pd.Categorical(adata.obs["batch"].tolist())
     if method in OURS:
         return OURS[method](blind)
     if not path.exists():

@@ -56,8 +56,7 @@ def count_bits(word: Any) -> Any:
     return (word * uint64(0x0101010101010101)) >> uint64(56)
 
 
-@intrinsic
-def prefetch(_: Any, array: Any, at: Any) -> Any:
+def _prefetch(_: Any, array: Any, at: Any) -> Any:
     """Start loading `array[at]` into the cache."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -68,3 +67,6 @@ def prefetch(_: Any, array: Any, at: Any) -> Any:
         builder.call(function, [address, number(0), number(2), number(1)])
 
     return types.void(array, at), generate
+
+
+prefetch: Any = intrinsic(_prefetch)
