@@ -4,7 +4,7 @@
 // Threads per item: 32
 
 enum { UNIT, TOTAL, KEY = 3, CLUSTER = 7, GROUP, SCALE, GAIN, FACTOR, N_FIELDS = 13 };  // as in `Cell`
-constexpr int N_BANDS = 11;
+constexpr int N_BANDS = 11, EXACT_MEAN = 5, EXACT_TERMS = 14;
 constexpr unsigned STEP = 0x9E3779B1u;
 
 __device__ inline unsigned scramble(unsigned bits) {
@@ -15,6 +15,24 @@ __device__ inline unsigned scramble(unsigned bits) {
 
 // From the upper 22 bits; the lower 10 choose a gene within a band.
 __device__ inline float uniform(unsigned bits) { return float(bits >> 10) * (1.0f / (1 << 22)); }
+
+// Of a binomial count with this chance, which is at most a half; at 0, of a Poisson count.
+// Exact for small means, and from a logistic curve of the same variance for large ones.
+__device__ inline float count_quantile(float mean, float chance, float level) {
+  if (mean > EXACT_MEAN) {
+    const float deviation = log1pf(fabsf(2 * level - 1) / fmaxf(fminf(level, 1 - level), 1e-6f)) * 0.5513289f *
+                            sqrtf(mean * (1 - chance));
+    return fmaxf(floorf(mean + (level > 0.5f ? deviation : -deviation) + 0.5f), 0.0f);
+  }
+  const float odds = chance / (1 - chance);
+  float term = expf(-mean * (chance > 0 ? log1pf(odds) / chance : 1)), below = term;
+  int count = 0;
+  for (; count < EXACT_TERMS && level >= below; count++) {
+    term *= fmaxf(mean * (1 + odds) - odds * count, 0.0f) / (count + 1);
+    below += term;
+  }
+  return count;
+}
 
 __device__ inline float encoded(float linear, float log_base) {
   return log_base != 0 ? log1pf(linear) / log_base : linear;
@@ -61,7 +79,10 @@ extern "C" __global__ void redraw(BLOCK, Count n_rows, const float* cells,
     const float count = linear * per_unit, pieces = fmaxf(rintf(count), 1.0f);
     float share = ratio > 0 ? (scale - ratio) / ratio : 0;
     if (share > 0) share *= sources[2 * gene + 1] + depth * sources[2 * gene] / ((share + 1) * count);
-    const float kept = pieces + floorf(fmaf(share, pieces, uniform(scramble(key + unsigned(gene) * STEP))));
+    // Thinning draws whichever are fewer, the counts that go or those that stay.
+    const float chance = fmaxf(fminf(-share, 1 + share), 0.0f), luck = uniform(scramble(key + unsigned(gene) * STEP));
+    const float drawn = count_quantile(pieces * fmaxf(share, chance), chance, luck);
+    const float kept = share >= 0 ? pieces + drawn : share >= -0.5f ? fmaxf(pieces - drawn, 0.0f) : fminf(drawn, pieces);
     const float change = kept / pieces * (ratio > 0 ? 1 / gain : 1);
     const bool same = change == 1 && factor == 1 && log_base_in == log_base_out;
     if (kept > 0) emit(column, counts ? kept : same ? value : encoded(linear * factor * change, log_base_out));
@@ -76,9 +97,13 @@ extern "C" __global__ void redraw(BLOCK, Count n_rows, const float* cells,
       const int place = first + int(bits & unsigned(stride - 1));
       if (place >= end) continue;
       const int gene = all_orders[cluster * n_genes + place], column = column_of[gene];
-      const float ratio = ratios[gene];
-      const float drawn = floorf(fmaf((scale - ratio) * sources[2 * gene], depth / scale * stride, uniform(bits)));
-      if (drawn < 1 || !(ratio > 0) || column < 0 || stored[column / 32] >> column % 32 & 1) continue;
+      const float ratio = ratios[gene], luck = uniform(bits);
+      const float mean = (scale - ratio) * sources[2 * gene] * (depth / scale), weighted = mean * stride;
+      if (weighted + luck < 1 || !(ratio > 0) || column < 0 || stored[column / 32] >> column % 32 & 1) continue;
+      // A gene that is tried once in `stride` times takes its luck from that share of the upper tail.
+      const float drawn =
+          stride > 1 && weighted > 1 ? floorf(weighted + luck) : count_quantile(mean, 0, 1 - (1 - luck) / stride);
+      if (drawn < 1) continue;
       emit(column, counts ? drawn : encoded(drawn * (cell[UNIT] * factor / gain), log_base_out));
     }
     start = end;

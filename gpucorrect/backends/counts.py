@@ -102,8 +102,8 @@ class CountOperations(Protocol):
     def redraw(self, block: Any, cells: Any, tables: Tables, encoding: Encoding) -> Any:
         """The corrected block, as CSR with ascending columns and no stored zero. `cells` is rows x `len(Cell)`.
 
-        With r = scale / ratio, a count y is expected to become r y if r < 1, and otherwise
-        y + (r - 1) y sources[1] + (1 - 1 / r) depth gain sources[0]. It is rounded at random, by a hash of the cell's
-        key and the gene. The linear value is then multiplied by factor / gain. Zeros are visited through the
+        With r = scale / ratio, a count y is thinned binomially to a mean of r y if r < 1. Otherwise it gains a Poisson
+        count of mean (r - 1) y sources[1] + (1 - 1 / r) depth gain sources[0]. Chance is a hash of the cell's key and
+        the gene. The linear value is then multiplied by factor / gain. Zeros are visited through the
         bands, so the work follows the stored values.
         """

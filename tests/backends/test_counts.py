@@ -7,6 +7,7 @@ from backends.samples import forms, in_form, seeds
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
 from gpucorrect.backends import get_backend
 from gpucorrect.backends.counts import N_BANDS, N_MEASURES, SQUARE_STEPS, WEIGHT_STEPS, Cell, Encoding, Tables
@@ -26,6 +27,18 @@ def test_vectorised_logarithms_are_as_exact_as_the_library():
     assert_allclose([elementary.expm1(value) for value in values], np.expm1(values.astype(float)), rtol=3e-7)
     values = np.geomspace(1e-8, 1e12, 500, dtype=np.float32)
     assert_allclose([elementary.log1p(value) for value in values], np.log1p(values.astype(float)), rtol=3e-7)
+
+
+@pytest.mark.parametrize(
+    ("n", "chance"), [(1, 0.3), (2, 0.5), (9, 0.5), (400, 0.01), (60, 0.4), (0.2, 0), (5, 0), (30, 0)]
+)
+def test_count_quantiles(n, chance):
+    """Without a chance, n is a Poisson mean."""
+    law, levels = stats.binom(n, chance) if chance else stats.poisson(n), np.arange(0.0005, 1, 0.001, np.float32)
+    found = np.array([elementary.count_quantile(np.float32(law.mean()), np.float32(chance), u) for u in levels])
+    assert_allclose([found.mean(), found.var()], [law.mean(), law.var()], rtol=0.03)
+    if law.mean() <= 5:
+        assert np.mean(found == law.ppf(levels)) > 0.995
 
 
 @settings(max_examples=8)
@@ -110,12 +123,16 @@ def redrawn(backend, counts, ratios, form="int32", columns=None, encoding=None, 
     return block.toarray()
 
 
-def test_redrawn_counts_have_the_stated_mean(backend):
+def test_redrawn_counts_have_the_stated_mean_and_variance(backend):
     counts = np.tile(np.resize(np.array([0, 1, 5], np.float32), 48), (600, 1))
     ratios = np.resize([0, 0.4, 1, 2.5], 48)
     found, growth = redrawn(backend, counts, ratios), np.divide(1, ratios, out=np.ones(48), where=ratios > 0)
     added = (growth - 1) * counts[0] / 3 + (1 - 1 / growth) * 20 * 0.01
-    assert_allclose(found.mean(axis=0), np.where(growth < 1, growth * counts[0], counts[0] + added), atol=0.06)
+    assert_allclose(found.mean(axis=0), np.where(growth < 1, growth * counts[0], counts[0] + added), atol=0.2)
+    errors = found.mean(axis=0) - np.where(growth < 1, growth * counts[0], counts[0] + added)
+    assert np.abs(errors.reshape(4, 12).mean(axis=0)).max() < 0.07
+    variances = np.where(growth < 1, growth * (1 - growth) * counts[0], added)
+    assert_allclose(*(one.reshape(4, 12).mean(axis=0) for one in (found.var(axis=0), variances)), 0.15, 0.01)
     assert_array_equal(found[:, growth == 1], counts[:, growth == 1])
     assert_array_equal(found, found.round())
 

@@ -11,6 +11,7 @@ from numba.extending import intrinsic
 from gpucorrect.backends.cpu.threads import kernel
 
 LN2_HIGH, LN2_LOW = np.float32(0.693359375), np.float32(-2.12194440e-4)
+EXACT_MEAN, EXACT_TERMS = 5, 14
 ONE_BITS, ROOT_HALF_BITS = 0x3F800000, 0x3F3504F3
 
 
@@ -37,6 +38,26 @@ def log1p(x: Any) -> Any:
     square = s * s
     series = float32(2 / 3) + square * (float32(2 / 5) + square * (float32(2 / 7) + square * float32(2 / 9)))
     return power * LN2_HIGH + (power * LN2_LOW + s * (float32(2) + square * series))
+
+
+@kernel(fastmath={"contract"}, inline="always")
+def count_quantile(mean: Any, chance: Any, level: Any) -> Any:
+    """Of a binomial count with this `chance`, which is at most a half; at 0, of a Poisson count.
+
+    Exact for small means, and from a logistic curve of the same variance for large ones.
+    """
+    one = float32(1)
+    odds, small = chance / (one - chance), min(mean, float32(EXACT_MEAN))
+    term = one / (one + expm1(small * (log1p(odds) / chance if chance > 0 else one)))
+    below, growth, count = term, small * (one + odds), float32(0)
+    for k in range(EXACT_TERMS):
+        count += one if level >= below else float32(0)
+        term *= max(growth - odds * float32(k), float32(0)) * float32(1 / (k + 1))
+        below += term
+    deviation = log1p(abs(level + level - one) / max(min(level, one - level), float32(1e-6)))
+    deviation *= float32(np.sqrt(3) / np.pi) * np.sqrt(mean * (one - chance))
+    smooth = np.floor(mean + (deviation if level > 0.5 else -deviation) + float32(0.5))
+    return count if mean <= EXACT_MEAN else max(smooth, float32(0))
 
 
 @kernel()

@@ -6,7 +6,7 @@ import numpy as np
 from numba import float32, int32, uint32, uint64
 
 from gpucorrect.backends.counts import N_BANDS, Cell, Encoding, Tables
-from gpucorrect.backends.cpu.elementary import count_bits, log1p, scramble
+from gpucorrect.backends.cpu.elementary import count_bits, count_quantile, log1p, scramble
 from gpucorrect.backends.cpu.rows import flat, rows_per_tile
 from gpucorrect.backends.cpu.tallies import linearize
 from gpucorrect.backends.cpu.threads import for_tiles, kernel, map_items
@@ -62,7 +62,12 @@ def _change_stored(stored: Any, columns: Any, cell: Any, factor: Any, tables: An
         pieces = max(np.rint(count), ONE)  # of equal size, where the values are not whole counts
         growth = (scale - ratio[at]) / ratio[at] if corrected else float32(0)
         share = growth * (own[at] + depth * shared[at] / ((growth + ONE) * count)) if growth > 0 else growth
-        kept = max(pieces + np.floor(share * pieces + _uniform(scramble(uint32(key + genes[at] * STEP)))), float32(0))
+        # Thinning draws whichever are fewer, the counts that go or those that stay.
+        chance = max(min(-share, ONE + share), float32(0))
+        drawn = count_quantile(pieces * max(share, chance), chance, _uniform(scramble(uint32(key + genes[at] * STEP))))
+        kept = (
+            pieces + drawn if share >= 0 else max(pieces - drawn, float32(0)) if share >= -0.5 else min(drawn, pieces)
+        )
         change = kept / pieces * (per_gain if corrected else ONE)
         ratio[at], out[at] = change, kept if counts else out[at] * factor * change
     if not counts:
@@ -76,7 +81,7 @@ def _change_stored(stored: Any, columns: Any, cell: Any, factor: Any, tables: An
 def _draw_missing(cell: Any, tables: Any, room: Any, out: Any, out_genes: Any) -> Any:
     """Counts for genes that the cell may have missed: one gene is tried in each stretch of a band."""
     ratios, sources, order, band_ends, _, _ = tables
-    luck, places = room
+    luck, levels, places = room
     cluster = int32(cell[Cell.CLUSTER.value])
     ratios, sources, order = ratios[int32(cell[Cell.GROUP.value])], sources[cluster], order[cluster]
     scale, key = cell[Cell.SCALE.value], scramble(uint32(~uint32(cell[Cell.KEY.value])))
@@ -90,13 +95,18 @@ def _draw_missing(cell: Any, tables: Any, room: Any, out: Any, out_genes: Any) -
             bits = scramble(uint32(key + place * STEP))
             place = int32(place + (bits & uint32(stride - 1)))
             places[at], luck[at] = min(place, int32(end - 1)), _uniform(bits) if place < end else -np.float32(np.inf)
-        weight = depth * float32(stride)
+        first = n_found
         for at in range(n):
             gene = uint32(order[uint32(places[at])])
             ratio = ratios[gene]
-            drawn = (scale - ratio) * sources[gene, 0] * weight + luck[at]
-            out[n_found], out_genes[n_found] = drawn, gene
-            n_found += uint64((drawn >= 1) & (ratio > 0))
+            mean = (scale - ratio) * sources[gene, 0] * depth
+            out[n_found], out_genes[n_found], levels[n_found] = mean, gene, luck[at]
+            n_found += uint64((mean * float32(stride) + luck[at] >= 1) & (ratio > 0))
+        # A gene that is tried once in `stride` times takes its luck from that share of the upper tail.
+        for at in range(first, n_found):
+            weighted, level = out[at] * float32(stride), ONE - (ONE - levels[at]) / float32(stride)
+            exact = count_quantile(out[at], float32(0), level)
+            out[at] = np.floor(weighted + levels[at]) if stride > 1 and weighted > 1 else exact
         start = end
     return np.int64(n_found)
 
@@ -123,12 +133,12 @@ def _redraw(values: Any, columns: Any, starts: Any, cells: Any, tables: Any, enc
             seen[uint32(column)], places[n], new[n] = row, column, value
             n += uint64(value > 0)
         if cell[Cell.GROUP.value] >= 0:
-            n_kept, n_drawn = np.int64(n), _draw_missing(cell, tables, (first, numbers), third, genes)
+            n_kept, n_drawn = np.int64(n), _draw_missing(cell, tables, (first, second, numbers), third, genes)
             size = ONE if counts else cell[Cell.UNIT.value] * factor / cell[Cell.GAIN.value]
             for at in range(n_drawn):
                 column = column_of[uint32(genes[at])]
-                places[n], new[n] = column, np.floor(third[at]) * size
-                n += uint64((column >= 0) & (seen[uint32(max(column, 0))] != row))
+                places[n], new[n] = column, third[at] * size
+                n += uint64((third[at] > 0) & (column >= 0) & (seen[uint32(max(column, 0))] != row))
             _encode(new[n_kept : np.int64(n)], 0.0 if counts else log_base_out)
 
         if used + width > len(out):

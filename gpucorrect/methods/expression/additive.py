@@ -66,10 +66,8 @@ def _shrunk(
 ) -> tuple[Array, NDArray[np.floating]]:
     """Posterior means of the rows, and their prior variances, which are in units of each gene's own."""
     sizes = np.maximum(sizes, 1)
-    errors = np.sqrt(variance / sizes[:, None]).astype(np.float32)
-    scores = sums / sizes[:, None].astype(np.float32) / errors
-    excess = (scores**2).mean(axis=1) - tuning.margin
+    means = sums / sizes[:, None].astype(np.float32)
+    excess = sizes * (means**2 / variance).mean(axis=1) - tuning.margin
     real = excess > tuning.significance * tuning.margin * np.sqrt(2 / sums.shape[1])
     priors = np.maximum(real * tuning.boldness * excess / sizes, least_priors)
-    left = scores / (1 + priors * sizes)[:, None].astype(np.float32)
-    return (scores - left.clip(-tuning.reach, tuning.reach)) * errors, priors
+    return means * (1 - 1 / (1 + priors * sizes))[:, None].astype(np.float32), priors

@@ -10,6 +10,8 @@ from gpucorrect.methods.expression.partition import Partition
 from gpucorrect.methods.expression.tuning import Tuning
 
 TINY = np.float32(1e-20)
+OFF_SHARE = 0.25
+"""Of the batches, beforehand, for a gene that is on in some and off in others."""
 
 
 class Lacking(NamedTuple):
@@ -32,19 +34,26 @@ def off_genes(
     partition: Partition,
     tuning: Tuning,
 ) -> Lacking:
-    """The arrays are batches x genes. Clear cases give the odds for the rest, so rare genes are found too."""
+    """The arrays are batches x genes. Batches pool their evidence on a gene, and a batch's genes theirs on it."""
     xp, levels = backend.xp, backend.asarray(partition.levels)
     in_level = backend.asarray((partition.votes(np.ones(len(sizes))) > 0).astype(np.float32))
     # Weighing batches by what they hold of a gene gives its rate in those where it is on.
     ratios = xp.maximum(observed - noise, 0) / (expected + TINY)
-    where_on = xp.maximum(in_level @ (observed * ratios) / (in_level @ observed + TINY), 1)[levels] * expected
-    rare = backend.asarray((tuning.off_detection * sizes[:, None]).astype(np.float32))
-    absent, due = observed < xp.minimum(where_on / tuning.off_ratio, rare), where_on / noise
-    tested = due > tuning.off_evidence
-    clear = absent & tested
-    of_batch, of_gene = (clear.sum(axis=i, keepdims=True) / (tested.sum(axis=i, keepdims=True) + 1) for i in (1, 0))
-    # Absence by chance has a probability of about exp(-due).
-    batch_odds, gene_odds = (xp.log(1 / (share + TINY) - 1).astype(np.float32) for share in (of_batch, of_gene))
-    unmeasured = (observed == 0) & (due > xp.maximum(batch_odds, 0)) & (of_batch > tuning.unmeasured_share)
-    off = clear | unmeasured | (absent & (due > gene_odds))
+    where_on = xp.maximum(in_level @ (observed * ratios) / (in_level @ observed + TINY), 1)[levels]
+    seen, due = observed / noise, where_on * expected / noise
+    rare, if_off = backend.asarray((tuning.off_detection * sizes[:, None]).astype(np.float32)), due / tuning.off_ratio
+    absent = (seen <= if_off + 2 * xp.sqrt(if_off)) & (observed < rare)
+    # The log odds against so few counts, were the gene on at a rate that varies between batches.
+    evidence = absent * tuning.on_shape * xp.log((tuning.on_shape + due) / (tuning.on_shape + seen))
+    for_gene = xp.where(
+        absent, xp.log(1 - OFF_SHARE + OFF_SHARE * xp.exp(xp.minimum(evidence, 50))), np.float32(np.log(1 - OFF_SHARE))
+    )
+    on_off = ((in_level @ for_gene)[levels] > tuning.off_evidence) | (
+        evidence > tuning.off_evidence + np.log(len(sizes))
+    )
+
+    common, empty = due > tuning.common_counts, observed == 0
+    share = (empty & common).sum(axis=1, keepdims=True) / (common.sum(axis=1, keepdims=True) + 1)
+    unmeasured = empty & (due > xp.maximum(xp.log(1 / (share + TINY) - 1), 0)) & (share > tuning.unmeasured_share)
+    off = unmeasured | (on_off & (evidence > 1))
     return Lacking(off, unmeasured, (in_level @ (~off).astype(np.float32) > 1)[levels])

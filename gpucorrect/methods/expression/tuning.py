@@ -39,9 +39,12 @@ class Tuning:
     """A gene is off where it is this many times rarer than where it is on. Lower leaves more genes uncorrected."""
     off_detection: float = 0.1
     """And where the mean cell has fewer counts of it than this."""
-    off_evidence: float = 30.0
-    """Counts that must have been due before one batch and gene alone can show that."""
-
+    on_shape: float = 4.0
+    """Of the gamma distribution of a gene's rate among batches where it is on. Lower takes more zeros for chance."""
+    off_evidence: float = 10.0
+    """The log odds that make a gene an on/off gene: about those of one gene in a genome."""
+    common_counts: float = 20.0
+    """A gene is common in a batch that should have this many counts of it."""
     unmeasured_share: float = 0.05
     """A batch that wholly lacks this share of the common genes was measured on fewer genes, as before an outer join."""
 
