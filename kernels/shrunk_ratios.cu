@@ -27,12 +27,11 @@ extern "C" __global__ void shrunk_ratios(const float* __restrict__ observed, con
   const bool real = excess > float(significance) * scatter * sqrtf(chance);
   const float fitted = real ? float(boldness) * excess / (signal + 1e-20f) : 0;
   const float variance = fminf(fmaxf(fitted, least_priors[i]), 1.0f);
-  const float reach = 0.5f * float(errors);  // a count's square root has a standard error of a half
   if (lane == 0) priors[i] = variance;
   for (Count at = i * width + lane; at < (i + 1) * width; at += WARP) {
-    const float seen = observed[at] / noise[at], due = expected[at] / noise[at] + 1e-20f;
-    const float low = fmaxf(sqrtf(seen) - reach, 0.0f), high = sqrtf(seen) + reach;
-    const float ratio = (seen * variance + 1) / (due * variance + 1);
-    out[at] = expected[at] > 0 ? fminf(fmaxf(ratio, low * low / due), high * high / due) : 1;
+    const float seen = observed[at] / noise[at], due = expected[at] / noise[at];
+    // A count's square root has a standard error of a half.
+    const float own = fabsf(sqrtf(seen) - sqrtf(due)) > 0.5f * float(errors) ? 1 : variance;
+    out[at] = expected[at] > 0 ? (seen * own + 1) / (due * own + 1) : 1;
   }
 }

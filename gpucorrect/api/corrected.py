@@ -13,10 +13,9 @@ from gpucorrect.api.expression import describe, stored_matrix
 from gpucorrect.api.gene_choice import gene_positions
 from gpucorrect.api.gene_model import GeneModel
 from gpucorrect.api.options import check_choice
-from gpucorrect.api.stored import stored_info
+from gpucorrect.api.stored import joined_error, stored_info
 from gpucorrect.api.unchanged import unchanged_check
 from gpucorrect.backends import device_of, get_backend
-from gpucorrect.backends.counts import Cell
 from gpucorrect.backends.protocol import Indices
 from gpucorrect.errors import InputError
 from gpucorrect.matrix import Matrix, format_of, in_memory, open_matrix
@@ -111,29 +110,18 @@ def stored_model(adata: AnnData, key: str) -> GeneModel:
     totals, vectors = host.asarray(slots["totals"])[:, 0], slots["vectors"].T if "vectors" in slots else None
     model = GeneModel(dict(info["input"]), totals, tables=tables, weights=slots.get("weights"), vectors=vectors)
     if info["format"] == 1:
-        whole = np.isfinite(totals).all() and (
-            "clusters" not in info or len(info["clusters"]) == slots["weights"].shape[1]
-        )
-    else:
-        cells, genes = host.asarray(slots["cells"]), host.asarray(slots["genes"])
-        whole = _belong_together(cells, genes, tables)
-        if whole:
-            model = replace(model, cells=cells.astype(np.float32, copy=False), genes=genes[:, 0].astype(np.int64))
-    if not whole:
-        raise InputError(
-            f"The cells and genes are not all those of one correction {key!r}, as after joining objects that were "
-            "corrected apart. Run the correction again. Layers that were joined are still right."
-        )
-    return model
+        if not np.isfinite(totals).all() or ("clusters" in info and len(info["clusters"]) != slots["weights"].shape[1]):
+            raise joined_error(key)
+        return model
+    cells, genes = host.asarray(slots["cells"]).astype(np.float32, copy=False), host.asarray(slots["genes"])
+    if not _genes_belong(genes, tables):
+        raise joined_error(key)
+    return replace(model, cells=cells, genes=genes[:, 0].astype(np.int64))
 
 
-def _belong_together(cells: NDArray[Any], genes: NDArray[Any], tables: dict[str, Any]) -> bool:
-    if cells.shape[1:] != (len(Cell),) or genes.shape[1:] != (2,) or "stamp" not in tables:
+def _genes_belong(genes: NDArray[Any], tables: dict[str, Any]) -> bool:
+    """Each gene has its number in the tables, and their stamp."""
+    if genes.shape[1:] != (2,) or (genes[:, 1] != tables.get("stamp")).any():
         return False
     table, known = tables.get("ratios", tables.get("shifts")), genes[genes[:, 0] >= 0, 0]
-    return bool(
-        (cells[:, Cell.STAMP] == tables["stamp"]).all()
-        and (genes[:, 1] == tables["stamp"]).all()
-        and len(np.unique(known)) == len(known)
-        and (table is None or (known < table.shape[1]).all())
-    )
+    return len(np.unique(known)) == len(known) and (table is None or bool((known < table.shape[1]).all()))

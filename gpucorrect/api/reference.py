@@ -19,6 +19,7 @@ from gpucorrect.api.options import input_params, listed, seed_from
 from gpucorrect.api.query_scale import atlas_scale, on_atlas_scale
 from gpucorrect.api.reference_file import Contents, read_reference, write_reference
 from gpucorrect.api.slots import ExpressionMode, Results, check_outputs, record, write_results
+from gpucorrect.api.stored import stored_info
 from gpucorrect.backends import get_backend
 from gpucorrect.backends.protocol import Indices
 from gpucorrect.errors import InputError
@@ -193,12 +194,13 @@ class Reference:
 
 
 def _stored_pca(adata: AnnData, key: str) -> Any:
-    if "pca" not in adata.uns[key]:
+    info = stored_info(adata, key)
+    if "pca" not in info:
         raise InputError(
             f"uns[{key!r}] has no PCA to place new cells with. A reference needs a result of gpucorrect.canek that was "
             "made from expression, not with basis=."
         )
-    return adata.uns[key]["pca"]
+    return info["pca"]
 
 
 def _gene_names(adata: AnnData) -> Any:

@@ -96,7 +96,7 @@ class CountOperations(Protocol):
 
         That is fitted to the row, within `least_priors[row]` and 1. `noise` is the variance of an observed value over
         its mean, and `freedom[row]` the share of it that fitting `expected` has left. `rule` is `Tuning.shrinkage`.
-        Where nothing is expected, the ratio is 1.
+        A gene far from its expectation gets a variance of 1. Where nothing is expected, the ratio is 1.
         """
 
     def redraw(self, block: Any, cells: Any, tables: Tables, encoding: Encoding) -> Any:

@@ -11,13 +11,14 @@ from typing import Any
 import jinja2
 import matplotlib as mpl
 import matplotlib.style
+import numpy as np
 import pandas as pd
 from anndata import AnnData
 from matplotlib.figure import Figure
 
 from gpucorrect._version import __version__
 from gpucorrect.api.batches import Keys
-from gpucorrect.io import atomic_path, check_destinations
+from gpucorrect.io.atomic import REPORT, atomic_path, check_destinations, check_kind
 from gpucorrect.metrics.corrections import correction_sizes, gene_changes, merge_tables, most_doubtful
 from gpucorrect.metrics.stored import Stored
 from gpucorrect.metrics.table import METRICS, Comparison
@@ -53,6 +54,7 @@ def write_report(
         adata, embeddings, batch_key=batch_key, label_key=label_key, before=before, device=device, rng=rng
     )
     check_destinations([path], [adata.filename])
+    check_kind(path, REPORT)
     table = comparison.table()
     write_page(comparison, table, path)
     return table
@@ -82,7 +84,7 @@ def write_page(comparison: Comparison, table: pd.DataFrame, path: str | Path, ti
         scores=list(_score_rows(table)),
         corrections=[_correction(stored, pictures) for stored in comparison.corrections],
     )
-    with atomic_path(path) as draft:
+    with atomic_path(path, REPORT) as draft:
         draft.write_text(page, encoding="utf-8", errors="replace")
 
 
@@ -102,12 +104,30 @@ def _correction(stored: Stored, pictures: Pictures) -> dict[str, Any]:
         part["sizes"] = _image(draw_correction_size, pictures, f"X_{stored.key}", *sizes)
     if (changes := gene_changes(stored, pictures.order[:N_DRAWN])) is not None and changes.any():
         part["genes"] = list(changes[changes > 0].nlargest(N_GENES_LISTED).items())
+    if "on_off" in stored.info:
+        part["on_off"], part["n_on_off"] = (
+            list(_on_off_rows(stored.info["on_off"])),
+            len(stored.info["on_off"]["genes"]),
+        )
     if len(stored.info.get("merges", ())):
         merges, clusters = merge_tables(stored, pictures.comparison.labels)
         part["merges"] = merges.to_dict("records")
         part["trees"] = _image(draw_merges, most_doubtful(merges, MOST_PANELS), clusters, len(merges))
         part["n_trees"] = min(len(merges), MOST_PANELS)
     return part
+
+
+def _on_off_rows(record: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Genes that the same batches lack share a row, and the rows with most genes come first."""
+    genes, batches = np.asarray(record["genes"]), np.asarray(record["batches"])
+    patterns, which, sizes = np.unique(record["off"], axis=1, return_inverse=True, return_counts=True)
+    for row in np.argsort(-sizes, kind="stable"):
+        off = patterns[:, row]
+        yield {
+            "genes": genes[which.ravel() == row].tolist(),
+            "off": batches[off].tolist(),
+            "on": batches[~off].tolist(),
+        }
 
 
 @contextmanager

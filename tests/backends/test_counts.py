@@ -92,7 +92,7 @@ def test_ratios_are_one_without_an_effect_and_near_the_truth_with_one(backend):
     assert_allclose(ratios[3, 1:], ((observed + 2) / (expected + 2))[3, 1:], rtol=1e-5)
     assert_array_equal(ratios[0], 1)
     assert_array_equal(ratios[2, :-1], 1)
-    assert 2.5 < ratios[2, -1] < 3
+    assert ratios[2, -1] == pytest.approx(3, abs=0.1)
     assert ratios[1, 0] == 1
     best = (observed[1] + 8) / (expected[1] + 8)
     assert np.mean((ratios[1] - truth[1])[1:] ** 2) < 1.05 * np.mean((best - truth[1])[1:] ** 2)

@@ -63,9 +63,7 @@ def test_rank_tests_find_types_and_not_batches():
 
 def test_gene_scores_come_nearer_the_truth():
     def scores(layer):
-        sc.tl.score_genes(
-            adata := as_x(layer), adata.var_names[:40], gene_pool=adata.var_names, n_bins=1, ctrl_size=600
-        )
+        sc.tl.score_genes(adata := as_x(layer), adata.var_names[:40])
         means = adata.obs.groupby(["cell_type", "batch"], observed=True)["score"].mean()
         return means - means.mean()
 
@@ -149,8 +147,10 @@ def test_genes_that_an_outer_join_filled_in_do_not_steer_the_rest(reference):
     assert found.var["canek_on_off"][~measured].mean() > 0.95
     assert found.var["canek_on_off"][measured].mean() < 0.02
     difference = (layer[~first] - alone.layers["canek"].toarray())[:, ~measured].mean(axis=0)
-    assert reference or abs(difference.mean()) < 0.05
-    assert reference or np.abs(difference).max() < 0.3
+    assert abs(difference.mean()) < 0.06
+    if reference:  # it stays normalised to fewer genes, and so on a scale of its own
+        return
+    assert np.abs(difference).max() < 0.3
     means = pd.DataFrame(layer[:, measured]).groupby([whole.obs["cell_type"].to_numpy(), first]).mean()
     assert abs(means.groupby(level=0).diff().mean(axis=None)) < 0.1
 

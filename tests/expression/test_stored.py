@@ -5,6 +5,7 @@ from pathlib import Path
 
 import anndata as ad
 import numpy as np
+import pandas as pd
 import pytest
 import scanpy as sc
 import scipy.sparse as sp
@@ -18,7 +19,7 @@ from gpucorrect.errors import InputError
 
 KINDS = "counts", "log", "scaled", "paper"
 kinds = pytest.mark.parametrize("kind", KINDS)
-readers = pytest.mark.parametrize("read", [gpucorrect.corrected, Reference.from_adata])
+readers = pytest.mark.parametrize("read", [gpucorrect.corrected, Reference.from_adata, gpucorrect.metrics.compare])
 
 
 def corrected_from(adata, kind):
@@ -58,10 +59,13 @@ def test_a_result_of_format_1_makes_a_reference_and_can_be_corrected_again():
     query = ad.AnnData(adata.X, obs=adata.obs, var=adata.var)
     mapped = Reference.from_adata(adata, label_key="cell_type").map(query, copy=True)
     assert (mapped.obs["canek_label"].astype(str) == adata.obs["cell_type"].astype(str)).mean() > 0.95
+    keys = [adata.obs[key].to_numpy() for key in ("cell_type", "batch")]
+    wanted = pd.DataFrame(adata.layers["canek"]).groupby(keys[0]).mean()
     gap, before = (
-        np.abs(dense(one) - adata.layers["canek"]).mean() for one in (mapped.layers["canek"], adata.layers["log"])
+        pd.DataFrame(dense(values)).groupby(keys).mean().sub(wanted, level=0).abs().mean(axis=None)
+        for values in (mapped.layers["canek"], adata.layers["log"])
     )
-    assert gap < 0.7 * before
+    assert gap < 0.5 * before
     gpucorrect.canek(adata)
     assert (adata.uns["canek"]["format"], "canek_vectors" in adata.varm) == (2, False)
 

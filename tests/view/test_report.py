@@ -7,6 +7,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+from canek_helpers import log_normalized
 
 import gpucorrect
 from gpucorrect import metrics
@@ -46,10 +47,21 @@ def test_the_page_is_self_contained_and_holds_the_table(corrected, tmp_path, lab
     assert ("Purity" in page.text) == (label_key is not None)
     assert len(page.images) == 3
     assert not page.tags & {"script", "link", "a"}
-    changes = corrected.obsm["canek_weights"] @ corrected.varm["canek_vectors"].T
+    changes = gpucorrect.corrected(corrected) - log_normalized(corrected.X)
     sizes = np.sqrt((changes**2).mean(axis=0))
     assert f"{corrected.var_names[sizes.argmax()]} {sizes.max():.2f}" in page.text
     assert [path.name for path in tmp_path.iterdir()] == ["report.html"]
+
+
+def test_genes_that_a_batch_lacks_are_listed(tmp_path):
+    adata = gpucorrect.datasets.simulate(450, n_genes=80)
+    adata.X = adata.X.toarray()
+    adata.X[:, :3] = 4 * (adata.obs[["batch"]].to_numpy() != ["batch1", "batch1", "batch2"])
+    write_report(gpucorrect.canek(adata, copy=True), tmp_path / "report.html")
+    text = Page(tmp_path / "report.html").text
+    assert "3 genes are on in some batches" in text
+    assert "gene0, gene1Off in batch1" in text
+    assert "gene2Off in batch2" in text
 
 
 def test_names_stay_text(made_up, tmp_path):
@@ -57,7 +69,7 @@ def test_names_stay_text(made_up, tmp_path):
     source = made_up(names, doubtful=[1, 2], labels=["<u>", "_under", "</svg>"])
     genes = pd.DataFrame(index=["<i>gene</i>"])
     adata = ad.AnnData(obs=source.obs, var=genes, obsm=source.obsm, uns=source.uns)
-    adata.varm["canek_vectors"] = np.ones((1, 12), np.float32)
+    adata.uns["canek"]["on_off"] = {"genes": ["<i>gene</i>"], "batches": names, "off": np.arange(5)[:, None] < 2}
     adata.obs["<em>"], adata.obsm["X_<q>"] = adata.obs["type"], adata.obsm["X_canek"]
     write_report(adata, tmp_path / "report.html", label_key="<em>")
     page = Page(tmp_path / "report.html")

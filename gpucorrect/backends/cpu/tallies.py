@@ -157,13 +157,12 @@ def _shrink(observed: Any, expected: Any, noise: Any, freedom: Any, priors: Any,
             chance += (due + due + one) * due * weight * weight
         real = excess > significance * scatter * np.sqrt(chance)
         variance = priors[row] = min(max(boldness * excess / (signal + tiny) if real else float32(0), priors[row]), one)
-        reach = float32(0.5) * errors  # a count's square root has a standard error of a half
         for gene in range(out.shape[1]):
             scale = one / noise[row, gene]
-            seen, due = observed[row, gene] * scale, expected[row, gene] * scale + tiny
-            root = np.sqrt(seen)
-            low, high = max(root - reach, float32(0)) ** 2 / due, (root + reach) ** 2 / due
-            ratio = min(max((seen * variance + one) / (due * variance + one), low), high)
+            seen, due = observed[row, gene] * scale, expected[row, gene] * scale
+            # A count's square root has a standard error of a half.
+            own = one if abs(np.sqrt(seen) - np.sqrt(due)) > float32(0.5) * errors else variance
+            ratio = (seen * own + one) / (due * own + one)
             out[row, gene] = ratio if expected[row, gene] > 0 else one
 
 

@@ -42,7 +42,8 @@ def _gains_in_level(census: Census, groups: NDArray[np.integer], fixed: NDArray[
     else:
         shallow = np.quantile(batches, tuning.shallow_share, weights=sizes, method="inverted_cdf")
         target = np.minimum(0, shallow + np.log(tuning.most_gain))
-    return np.minimum(np.exp(target - effects), tuning.most_gain)
+    changes = np.where(np.abs(target - effects) > tuning.same_depth, target - effects, 0)
+    return np.minimum(np.exp(changes), tuning.most_gain)
 
 
 def _shrunk(means: Floats, sizes: NDArray[np.number], variance: float, tuning: Tuning) -> Floats:

@@ -17,6 +17,7 @@ from gpucorrect.methods.expression.tuning import Tuning
 SAME_TOTAL = 0.005
 """A total that the ratios change by less stays exactly as it is."""
 SMALL = np.float32(1e-3)
+LEAST_MEASURED = np.float32(0.1)
 STEPS_PER_CHUNK = 64
 
 
@@ -107,7 +108,9 @@ def _fit_batches(
     xp, levels = backend.xp, backend.asarray(partition.levels)
     votes = backend.asarray(partition.votes(tally.census.cells.sum(axis=1)))
     freedom, no_prior = backend.asarray(_freedom(partition.by_profile(tally.census.weights))), xp.zeros(len(on), "f4")
-    votes_on, ratios, priors, exposures = votes @ on + TINY, on, no_prior, weights
+    votes_on, ratios, priors = votes @ on + TINY, on, no_prior
+    # A batch that lacks genes was normalised to the rest, whose shares are too high by what it lacks.
+    exposures = weights / xp.maximum(1 - (1 - on) @ (tally.profile_sums / (weights.T @ on + SMALL)).T, LEAST_MEASURED)
     for done in range(tuning.rounds + 1):
         profiles = tally.profile_sums / (exposures.T @ ratios + SMALL)
         profiles /= profiles.sum(axis=1, keepdims=True) + TINY

@@ -33,7 +33,7 @@ class Tuning:
     """Widens the fitted prior. At 1 each gene's ratio is best guessed, but what is left of thousands of genes together
     still tells the batches apart."""
     reach: float = 6.0
-    """The most standard errors that shrinkage leaves of a gene's difference, even in a batch with no other effect."""
+    """A gene that is off by more standard errors is corrected in full, even in a batch with no other effect."""
 
     off_ratio: float = 20.0
     """A gene is off where it is this many times rarer than where it is on. Lower leaves more genes uncorrected."""
@@ -48,6 +48,8 @@ class Tuning:
     unmeasured_share: float = 0.05
     """A batch that wholly lacks this share of the common genes was measured on fewer genes, as before an outer join."""
 
+    same_depth: float = 0.05
+    """A depth this near the common one stays: changing it would touch every value, for no visible gain."""
     most_gain: float = 1.5
     """A shallow batch's depth grows by at most this, which bounds the share of counts that are added."""
     shallow_share: float = 0.1
