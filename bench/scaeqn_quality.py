@@ -27,7 +27,9 @@ def logged_input(adata):
 def worst_profile(adata):
     """The lowest correlation, over cell types, of the mean corrected profile with the mean input profile."""
     types = adata.obs["cell_type"].to_numpy()
-    before, after = (pd.DataFrame(x).groupby(types).mean() for x in (logged_input(adata), adata.layers["scaeqn"]))
+    before, after = (
+        pd.DataFrame(x).groupby(types).mean() for x in (logged_input(adata), gpucorrect.corrected(adata, key="scaeqn"))
+    )
     return before.corrwith(after, axis=1).min()
 
 

@@ -38,7 +38,8 @@ def fit_counts(
     if atlas is not None:
         tally = with_atlas(backend, tally, atlas, partition)
     census, cells = tally.census, tally.cells
-    found, gains = fit_ratios(backend, tally, partition, tuning), depth_gains(census, partition, tuning)
+    found = fit_ratios(backend, tally, partition, tuning)
+    gains = depth_gains(census, found.measured, partition, tuning)
     scales = np.stack([gains * found.totals, gains], axis=2, dtype=np.float32)
     cells[:, Cell.SCALE : Cell.GAIN + 1] = partition.of_cells(backend, scales, 1)
     logs, sizes = (

@@ -12,8 +12,14 @@ Floats = NDArray[np.float64]
 ROUNDS = 10
 
 
-def depth_gains(census: Census, partition: Partition, tuning: Tuning) -> Floats:
-    """Batches x clusters. Log depth is a cluster's, plus its batch's, plus its group's."""
+def depth_gains(census: Census, measured: NDArray[np.float32], partition: Partition, tuning: Tuning) -> Floats:
+    """Batches x clusters. Log depth is a cluster's, plus its batch's, plus its group's.
+
+    A batch that `measured` only a share of the profile is as deep as one with that many more counts.
+    """
+    lacking = -np.log(measured, dtype=np.float64)
+    squares = census.log_depth_squares + lacking * (2 * census.log_depths + lacking * census.cells)
+    census = census._replace(log_depths=census.log_depths + lacking * census.cells, log_depth_squares=squares)
     gains = np.ones(census.cells.shape)
     for level in np.unique(partition.levels):
         members = partition.levels == level
@@ -21,7 +27,7 @@ def depth_gains(census: Census, partition: Partition, tuning: Tuning) -> Floats:
         groups = np.unique(partition.groups[members], return_inverse=True)[1]
         if own.cells.any():
             gains[members] = _gains_in_level(own, groups, partition.fixed[members], tuning)
-    return gains
+    return gains / measured
 
 
 def _gains_in_level(census: Census, groups: NDArray[np.integer], fixed: NDArray[np.bool_], tuning: Tuning) -> Floats:

@@ -22,7 +22,7 @@ STEPS_PER_CHUNK = 64
 
 
 class Ratios(NamedTuple):
-    """On the device, apart from the totals."""
+    """On the device, apart from the totals and what was measured."""
 
     ratios: Dense
     """Groups x genes; zero where the gene is to stay as it is."""
@@ -30,6 +30,8 @@ class Ratios(NamedTuple):
     """Profiles x genes x 2: see `Tables`."""
     totals: NDArray[np.float32]
     """Batches x clusters: the sum of the profile times the batch's ratios."""
+    measured: NDArray[np.float32]
+    """Batches x clusters: the share of the profile that is in genes which the batch has."""
     lacking: Lacking
 
 
@@ -67,18 +69,20 @@ def fit_ratios(backend: Backend, tally: Tally, partition: Partition, tuning: Tun
     spread = _spread(backend, tally, partition)
     expected, noise = weights @ spread.means, spread.noise(weights)
     lacking = off_genes(backend, observed, expected, noise, census.cells.sum(axis=1), partition, tuning)
-    fit = _fit_batches(backend, tally, partition, weights, observed, noise, (~lacking.off).astype(np.float32), tuning)
+    on = (~lacking.off).astype(np.float32)
+    fit = _fit_batches(backend, tally, partition, weights, observed, noise, on, tuning)
 
     # What the batches explain is neither noise nor a cell's own.
     explained = fit.profiles * fit.profiles * ((weights / (fit.totals * fit.totals)).T @ (fit.ratios * fit.ratios))
     spread = _spread(backend, tally, partition, explained)
     own_share = 1 - (spread.counting + TINY) / (spread.variances + TINY)
-    totals = np.take_along_axis(backend.to_host(fit.totals), partition.profiles, axis=1)
-    totals[(np.abs(totals - 1) < SAME_TOTAL) | (totals <= SMALL)] = 1
+    both = backend.to_host(xp.stack([fit.totals, on @ fit.profiles.T]))
+    both = np.take_along_axis(both, partition.profiles[None], axis=2)
+    totals, measured = np.where((np.abs(both - 1) < SAME_TOTAL) | (both <= SMALL), np.float32(1), both)
     groups = _GroupFit.of(backend, tally, partition, spread, fit, totals, tuning)
     profiles = groups.profiles_of(np.flatnonzero(partition.fixed[partition.group_batches]))
     ratios = groups.ratios(profiles, fit.ratios * ((observed > 0) & lacking.shared))
-    return Ratios(ratios, xp.stack([profiles * (1 - own_share), own_share], axis=2), totals, lacking)
+    return Ratios(ratios, xp.stack([profiles * (1 - own_share), own_share], axis=2), totals, measured, lacking)
 
 
 def _spread(backend: Backend, tally: Tally, partition: Partition, explained: Dense | None = None) -> _Spread:
