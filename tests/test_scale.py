@@ -1,6 +1,7 @@
 """The scale is told from the values and from scanpy's notes, for each batch on its own."""
 
 import anndata as ad
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
@@ -144,3 +145,23 @@ def test_a_missing_matrix_lists_the_layers(simulated):
     counts, obs = simulated
     with pytest.raises(InputError, match=r"layers \('counts'\)"):
         gpucorrect.canek(ad.AnnData(obs=obs, layers={"counts": counts["deep"]}))
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_a_streamed_matrix_is_judged_alike_in_one_pass(recipe, simulated):
+    (scale, make), (counts, obs), reads = RECIPES[recipe], simulated, []
+    values = da.from_array(make(counts["deep"]).astype(np.float32), chunks=(100, -1))
+    adata = ad.AnnData(values.map_blocks(lambda chunk: reads.append(1) or chunk, meta=values._meta), obs=obs)
+    options = {"layer": None, "normalize": "auto", "batches": read_batches(adata, "batch")}
+    assert read_expression(adata, adata.X, get_backend("cpu"), **options).scale == scale
+    assert len(reads) == values.numblocks[0]
+
+
+@pytest.mark.parametrize(
+    ("most", "odd"), [(logged, ambient_removed), (to_total, logged), (logged, RECIPES["centred"][1])]
+)
+def test_one_odd_batch_among_many(most, odd, simulated):
+    counts, batches = simulated[0]["deep"], np.arange(600) % 20
+    values = np.where((batches == 11)[:, None], odd(counts), most(counts))
+    with pytest.raises(InputError, match="batch '11' holds"):
+        read(values, simulated[1].assign(batch=batches))

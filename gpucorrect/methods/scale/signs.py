@@ -1,5 +1,6 @@
 """What a sample of cells x genes shows of how its values were made. Each sign is None where it cannot tell."""
 
+from itertools import pairwise
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -9,7 +10,6 @@ from numpy.typing import NDArray
 Reading: TypeAlias = Literal["unlogged", "log", "scaled"]
 
 FEWEST_CELLS = 8
-CELLS_WITH_STEPS_READ = 9
 FEWEST_DETECTIONS = 20
 """Of a gene whose variance is estimated."""
 SURELY_LOG_BELOW, SURELY_UNLOGGED_ABOVE = 0.6, 1.1
@@ -18,8 +18,7 @@ SURELY_LOG_BELOW, SURELY_UNLOGGED_ABOVE = 0.6, 1.1
 
 def count_steps(cells: sp.csr_matrix) -> Reading | None:
     """Molecule counts leave a cell few distinct values, in even steps until a logarithm shrinks them."""
-    rows = range(min(cells.shape[0], CELLS_WITH_STEPS_READ))
-    readings = [_steps_of(cells.data[cells.indptr[row] : cells.indptr[row + 1]]) for row in rows]
+    readings = [_steps_of(cells.data[start:stop]) for start, stop in pairwise(cells.indptr)]
     return next((one for one in readings if 2 * readings.count(one) > len(readings)), None)
 
 
@@ -36,9 +35,9 @@ def _steps_of(cell: NDArray[np.float32]) -> Reading | None:
 
 def equal_unlogged_totals(cells: sp.csr_matrix) -> Reading | None:
     """Cells that were scaled to one total and logged, to any usual base, get that total back."""
-    if cells.shape[0] >= FEWEST_CELLS and cells.data.max() > 1:  # small values are their own logarithms
+    if cells.shape[0] >= FEWEST_CELLS and cells.data.max(initial=0) > 1:  # small values are their own logarithms
         for base in np.log([np.e, 2, 10]):
-            totals = np.add.reduceat(np.expm1(base * cells.data.astype(float)), cells.indptr[:-1])
+            totals = np.ravel((base * cells.astype(float)).expm1().sum(axis=1))
             if np.subtract(*np.quantile(totals, [0.75, 0.25])) < 1e-3 * np.median(totals):
                 return "log"
     return None
