@@ -1,173 +1,208 @@
-"""Corrected counts for a block. Look-ups and arithmetic are separate loops, as only the arithmetic vectorises."""
+"""Corrected counts for a block.
 
-from typing import Any
+Look-ups and arithmetic are separate loops, as only the arithmetic vectorises. That runs on to the next multiple of
+`LANES`, over whatever the scratch arrays hold, because a few scalar steps would cost as much as the rest of the row.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import float32, int32, uint32, uint64
 
 from gpucorrect.backends.counts import N_BANDS, Cell, Encoding, Tables
-from gpucorrect.backends.cpu.elementary import count_bits, count_quantile, log1p, scramble
+from gpucorrect.backends.cpu.elementary import count_bits, count_quantile, expm1, log1p, scramble
 from gpucorrect.backends.cpu.rows import flat, rows_per_tile
-from gpucorrect.backends.cpu.tallies import linearize
 from gpucorrect.backends.cpu.threads import for_tiles, kernel, map_items
 from gpucorrect.backends.host import csr
 from gpucorrect.backends.protocol import Block, Dense, Sparse
 
 STEP = np.uint32(0x9E3779B1)
-ONE = np.float32(1)
+ZERO, ONE = np.float32(0), np.float32(1)
+LANES = 16
+
+# Counting references to the tables, for every row and from every thread, would take a fifth of the time.
+row_step = kernel(fastmath={"contract"}, _nrt=False)
 
 
-@kernel()
+class Scratch(NamedTuple):
+    """For one row. Each has room for all the columns and all the genes."""
+
+    values: Any
+    columns: Any
+    genes: Any
+    first: Any
+    second: Any
+    third: Any
+    fourth: Any
+
+
+@row_step
+def _padded(n: Any) -> Any:
+    return uint64((np.int64(n) + LANES - 1) & -LANES)
+
+
+@row_step
 def _uniform(bits: Any) -> Any:
     """From the upper 22 bits; the lower 10 choose a gene within a band."""
     return float32(int32(uint32(bits) >> uint32(10))) * float32(1 / (1 << 22))
 
 
-@kernel(fastmath={"contract"})
-def _encode(linear: Any, log_base: float) -> None:
-    if log_base:
-        for at in range(len(linear)):
-            linear[at] = log1p(linear[at]) * float32(1 / log_base)
-
-
-@kernel()
-def _positive_entries(values: Any, columns: Any, start: int, stop: int, found: Any, found_columns: Any) -> Any:
-    n = uint64(0)
+@row_step
+def _look_up(values: Any, columns: Any, start: int, stop: int, cell: Any, tables: Tables, room: Scratch) -> Any:
+    """The row's positive values, each with its column, gene, ratio and sources."""
+    group, cluster, n = int32(cell[Cell.GROUP.value]), max(int32(cell[Cell.CLUSTER.value]), 0), uint64(0)
+    ratios, sources = tables.ratios[max(group, 0)], tables.sources[cluster]
     for at in range(uint64(start), uint64(stop)):
-        found[n], found_columns[n] = values[at], np.int64(at) - start if columns is None else columns[at]
+        room.values[n], room.columns[n] = values[at], np.int64(at) - start if columns is None else columns[at]
         n += uint64(values[at] > 0)
-    return np.int64(n)
-
-
-@kernel(fastmath={"contract"})
-def _change_stored(stored: Any, columns: Any, cell: Any, factor: Any, tables: Any, encoding: Any, room: Any) -> None:
-    """The new value of each stored one goes to `room[0]`."""
-    ratios, sources, _, _, gene_of, _ = tables
-    log_base_in, log_base_out, counts = encoding
-    out, ratio, shared, own, genes = room
-    n, group = len(stored), int32(cell[Cell.GROUP.value])
-    ratios, sources = ratios[max(group, 0)], sources[max(int32(cell[Cell.CLUSTER.value]), 0)]
     for at in range(n):
-        gene = gene_of[uint32(columns[at])]
+        gene = room.genes[at] = tables.genes[uint32(room.columns[at])]
         known = uint32(max(gene, 0))
-        ratio[at] = ratios[known] if (gene | group) >= 0 else float32(0)
-        genes[at], shared[at], own[at] = gene, sources[known, 0], sources[known, 1]
-    linearize(stored, log_base_in, out)
+        room.first[at] = ratios[known] if (gene | group) >= 0 else ZERO
+        room.second[at], room.third[at] = sources[known, 0], sources[known, 1]
+    return n
 
+
+@row_step
+def _change_stored(n: Any, cell: Any, encoding: Encoding, room: Scratch) -> None:
+    values, _, genes, ratios, shared, own, linear = room
+    base_in, base_out, counts = float32(encoding.log_base_in), float32(encoding.log_base_out), encoding.counts
     per_unit, scale, gain = ONE / cell[Cell.UNIT.value], cell[Cell.SCALE.value], cell[Cell.GAIN.value]
-    depth, key = cell[Cell.TOTAL.value] * per_unit * gain, scramble(uint32(cell[Cell.KEY.value]))
-    per_gain = ONE / gain
-    for at in range(n):
-        count, corrected = out[at] * per_unit, ratio[at] > 0
-        pieces = max(np.rint(count), ONE)  # of equal size, where the values are not whole counts
-        growth = (scale - ratio[at]) / ratio[at] if corrected else float32(0)
-        share = growth * (own[at] + depth * shared[at] / ((growth + ONE) * count)) if growth > 0 else growth
+    depth, key = cell[Cell.TOTAL.value] * per_unit * gain / scale, scramble(uint32(cell[Cell.KEY.value]))
+    factor, per_gain, per_base = cell[Cell.FACTOR.value], ONE / gain, ONE / base_out
+    same_scale = factor == 1 and base_in == base_out
+    for at in range(_padded(n)):
+        linear[at] = expm1(min(values[at] * base_in, float32(80))) if base_in else values[at]
+    for at in range(_padded(n)):
+        count, ratio = linear[at] * per_unit, ratios[at]
+        growth = (scale - ratio) / ratio if ratio > 0 else ZERO
+        shared[at] = growth * (own[at] + depth * shared[at] * ratio / count) if growth > 0 else growth
+        own[at] = max(np.rint(count), ONE)  # pieces of equal size, where the values are not whole counts
+    for at in range(_padded(n)):
         # Thinning draws whichever are fewer, the counts that go or those that stay.
-        chance = max(min(-share, ONE + share), float32(0))
-        drawn = count_quantile(pieces * max(share, chance), chance, _uniform(scramble(uint32(key + genes[at] * STEP))))
-        kept = (
-            pieces + drawn if share >= 0 else max(pieces - drawn, float32(0)) if share >= -0.5 else min(drawn, pieces)
+        share, pieces, luck = shared[at], own[at], _uniform(scramble(uint32(key + genes[at] * STEP)))
+        chance = max(min(-share, ONE + share), ZERO)
+        drawn = count_quantile(pieces * max(share, chance), chance, luck)
+        shared[at] = (
+            pieces + drawn if share >= 0 else max(pieces - drawn, ZERO) if share >= -0.5 else min(drawn, pieces)
         )
-        change = kept / pieces * (per_gain if corrected else ONE)
-        ratio[at], out[at] = change, kept if counts else out[at] * factor * change
-    if not counts:
-        _encode(out[:n], log_base_out)
-        if factor == 1 and log_base_in == log_base_out:
-            for at in range(n):
-                out[at] = stored[at] if ratio[at] == 1 else out[at]
+    for at in range(_padded(n)):
+        change = shared[at] / own[at] * (per_gain if ratios[at] > 0 else ONE)
+        new = log1p(linear[at] * factor * change) * per_base if base_out else linear[at] * factor * change
+        values[at] = shared[at] if counts else values[at] if same_scale and change == 1 else new
 
 
-@kernel(fastmath={"contract"})
-def _draw_missing(cell: Any, tables: Any, room: Any, out: Any, out_genes: Any) -> Any:
-    """Counts for genes that the cell may have missed: one gene is tried in each stretch of a band."""
-    ratios, sources, order, band_ends, _, _ = tables
-    luck, levels, places = room
-    cluster = int32(cell[Cell.CLUSTER.value])
-    ratios, sources, order = ratios[int32(cell[Cell.GROUP.value])], sources[cluster], order[cluster]
-    scale, key = cell[Cell.SCALE.value], scramble(uint32(~uint32(cell[Cell.KEY.value])))
+@row_step
+def _draw_missing(cell: Any, tables: Tables, encoding: Encoding, room: Scratch) -> Any:
+    """Values, in `room.first`, for `room.genes` that the cell may have missed. Each stretch of a band tries a gene."""
+    _, _, genes, means, levels, strides, luck = room
+    cluster, scale = int32(cell[Cell.CLUSTER.value]), cell[Cell.SCALE.value]
+    ratios, sources, order = (
+        tables.ratios[int32(cell[Cell.GROUP.value])],
+        tables.sources[cluster],
+        tables.order[cluster],
+    )
     depth = cell[Cell.TOTAL.value] / cell[Cell.UNIT.value] * cell[Cell.GAIN.value] / scale
-    n_found, start = uint64(0), int32(0)
+    key, n, start = scramble(uint32(~uint32(cell[Cell.KEY.value]))), uint64(0), int32(0)
     for band in range(N_BANDS):
-        end, stride = band_ends[cluster, band], int32(1 << band)
-        n = (end - start + stride - 1) >> band
-        for at in range(n):
+        end, stride = tables.band_ends[cluster, band], int32(1 << band)
+        n_tried, places = (end - start + stride - 1) >> band, genes[n:]
+        for at in range(_padded(n_tried)):
             place = int32(start + int32(int32(at) * stride))
             bits = scramble(uint32(key + place * STEP))
             place = int32(place + (bits & uint32(stride - 1)))
-            places[at], luck[at] = min(place, int32(end - 1)), _uniform(bits) if place < end else -np.float32(np.inf)
-        first = n_found
-        for at in range(n):
+            places[at], luck[at] = min(place, int32(end - 1)), _uniform(bits) if place < end else -float32(np.inf)
+        for at in range(uint64(n_tried)):
             gene = uint32(order[uint32(places[at])])
-            ratio = ratios[gene]
-            mean = (scale - ratio) * sources[gene, 0] * depth
-            out[n_found], out_genes[n_found], levels[n_found] = mean, gene, luck[at]
-            n_found += uint64((mean * float32(stride) + luck[at] >= 1) & (ratio > 0))
-        # A gene that is tried once in `stride` times takes its luck from that share of the upper tail.
-        for at in range(first, n_found):
-            weighted, level = out[at] * float32(stride), ONE - (ONE - levels[at]) / float32(stride)
-            exact = count_quantile(out[at], float32(0), level)
-            out[at] = np.floor(weighted + levels[at]) if stride > 1 and weighted > 1 else exact
+            mean = (scale - ratios[gene]) * sources[gene, 0] * depth
+            genes[n], means[n], levels[n], strides[n] = gene, mean, luck[at], stride
+            n += uint64((mean * float32(stride) + luck[at] >= 1) & (ratios[gene] > 0))
         start = end
-    return np.int64(n_found)
+
+    size, base = cell[Cell.UNIT.value] * cell[Cell.FACTOR.value] / cell[Cell.GAIN.value], float32(encoding.log_base_out)
+    for at in range(_padded(n)):
+        # A gene that is tried once in `stride` times takes its luck from that share of the upper tail.
+        weighted, exact = (
+            means[at] * strides[at],
+            count_quantile(means[at], ZERO, ONE - (ONE - levels[at]) / strides[at]),
+        )
+        means[at] = np.floor(weighted + levels[at]) if strides[at] > 1 and weighted > 1 else exact
+    if not encoding.counts:
+        for at in range(_padded(n)):
+            means[at] = log1p(means[at] * size) * (ONE / base) if base else means[at] * size
+    return n
 
 
-@kernel()
-def _redraw(values: Any, columns: Any, starts: Any, cells: Any, tables: Any, encoding: Any) -> Any:
-    """Values, columns and lengths of the rows. A bit for each column puts a row in order without sorting."""
-    column_of, (_, log_base_out, counts) = tables[5], encoding
-    width, most = len(tables[4]), len(tables[4]) + len(column_of) + 1
-    stored, new = np.empty(most, np.float32), np.empty(most, np.float32)
-    first, second, third = np.empty(most, np.float32), np.empty(most, np.float32), np.empty(most, np.float32)
-    places, numbers, genes = np.empty(most, np.int32), np.empty(most, np.int32), np.empty(most, np.int32)
-    seen, present = np.full(width + 1, -1, np.int32), np.empty(width // 64 + 1, np.uint64)
-    before, lengths = np.empty(len(present), np.uint64), np.empty(len(cells), np.int64)
-    room = (starts[len(cells)] - starts[0]) * (0 if columns is None else 5) // 4 + most
-    out, out_columns, used = np.empty(room, np.float32), np.empty(room, np.int32), np.int64(0)
+@row_step
+def _fill_row(row: int, n_stored: Any, n_drawn: Any, column_of: Any, seen: Any, room: Scratch) -> Any:
+    """Leave in `room` the stored values that remain, and the drawn ones whose column had none."""
+    n = uint64(0)
+    for at in range(n_stored):
+        column, value = room.columns[at], room.values[at]
+        seen[uint32(column)], room.columns[n], room.values[n] = row, column, value
+        n += uint64(value > 0)
+    for at in range(n_drawn):
+        column = column_of[uint32(room.genes[at])]
+        room.columns[n], room.values[n] = column, room.first[at]
+        n += uint64((room.first[at] > 0) & (column >= 0) & (seen[uint32(max(column, 0))] != row))
+    return n
+
+
+@row_step
+def _write_in_order(n: Any, room: Scratch, present: Any, before: Any, used: Any, out: Any, out_columns: Any) -> None:
+    """A bit for each column gives each value its rank without sorting."""
+    for word in range(len(present)):
+        present[word] = 0
+    for at in range(n):
+        present[uint32(room.columns[at]) >> 6] |= uint64(1) << uint64(room.columns[at] & 63)
+    for word in range(len(present)):
+        before[word] = used
+        used += count_bits(present[word])
+    for at in range(n):
+        column = uint32(room.columns[at])
+        to = before[column >> 6] + count_bits(present[column >> 6] & ((uint64(1) << uint64(column & 63)) - uint64(1)))
+        out[to], out_columns[to] = room.values[at], column
+
+
+@row_step
+def _redraw_rows(block: Any, columns: Any, cells: Any, tables: Tables, encoding: Encoding, room: Any, out: Any) -> int:
+    """Returns the number of rows done, which is less than all if `out` is full."""
+    (values, starts), (scratch, seen, present, before), (out_values, out_columns, ends) = block, room, out
     for row in range(len(cells)):
-        cell, factor = cells[row], cells[row, Cell.FACTOR.value]
-        n_stored = _positive_entries(values, columns, starts[row], starts[row + 1], stored, places)
-        _change_stored(stored[:n_stored], places, cell, factor, tables, encoding, (new, first, second, third, numbers))
-        n = uint64(0)
-        for at in range(n_stored):
-            column, value = places[at], new[at]
-            seen[uint32(column)], places[n], new[n] = row, column, value
-            n += uint64(value > 0)
-        if cell[Cell.GROUP.value] >= 0:
-            n_kept, n_drawn = np.int64(n), _draw_missing(cell, tables, (first, second, numbers), third, genes)
-            size = ONE if counts else cell[Cell.UNIT.value] * factor / cell[Cell.GAIN.value]
-            for at in range(n_drawn):
-                column = column_of[uint32(genes[at])]
-                places[n], new[n] = column, third[at] * size
-                n += uint64((third[at] > 0) & (column >= 0) & (seen[uint32(max(column, 0))] != row))
-            _encode(new[n_kept : np.int64(n)], 0.0 if counts else log_base_out)
+        cell = cells[row]
+        n_stored = _look_up(values, columns, starts[row], starts[row + 1], cell, tables, scratch)
+        _change_stored(n_stored, cell, encoding, scratch)
+        n_drawn = _draw_missing(cell, tables, encoding, scratch) if cell[Cell.GROUP.value] >= 0 else uint64(0)
+        n = _fill_row(row, n_stored, n_drawn, tables.columns, seen, scratch)
+        ends[row + 1] = ends[row] + np.int64(n)
+        if ends[row + 1] > len(out_values):
+            return row
+        _write_in_order(n, scratch, present, before, uint64(ends[row]), out_values, out_columns)
+    return len(cells)
 
-        if used + width > len(out):
-            out, out_columns = np.concatenate((out, out)), np.concatenate((out_columns, out_columns))
-        present[:] = 0
-        for at in range(n):
-            present[uint32(places[at]) >> 6] |= uint64(1) << uint64(places[at] & 63)
-        total = uint64(used)
-        for word in range(len(present)):
-            before[word] = total
-            total += count_bits(present[word])
-        for at in range(n):
-            word, lower = uint32(places[at]) >> 6, (uint64(1) << uint64(places[at] & 63)) - uint64(1)
-            to = before[word] + count_bits(present[word] & lower)
-            out[to], out_columns[to] = new[at], places[at]
-        lengths[row], used = n, np.int64(total)
-    return out[:used], out_columns[:used], lengths
+
+def _redraw_tile(values: Any, columns: Any, starts: Any, cells: Dense, tables: Tables, encoding: Encoding) -> Any:
+    """Values, columns and lengths of the rows."""
+    width, most = len(tables.genes), len(tables.genes) + len(tables.columns) + 2 * LANES
+    floats, numbers = np.ones((5, most), np.float32), np.zeros((2, most), np.int32)
+    scratch, words = Scratch(floats[0], *numbers, *floats[1:]), np.empty((2, width // 64 + 1), np.uint64)
+    size = int(starts[len(cells)] - starts[0]) * (4 if columns is None else 5) // 4 + width
+    while True:
+        room = scratch, np.full(width + 1, -1, np.int32), *words
+        out = np.empty(size, np.float32), np.empty(size, np.int32), np.zeros(len(cells) + 1, np.int64)
+        if _redraw_rows((values, starts), columns, cells, tables, encoding, room, out) == len(cells):
+            return out[0][: out[2][-1]], out[1][: out[2][-1]], np.diff(out[2])
+        size *= 2
 
 
 def redraw(block: Block, cells: Dense, tables: Tables, encoding: Encoding) -> Sparse:
     (values, columns, starts), tile = flat(block), rows_per_tile(block)
     cells = np.require(cells, np.float32, ["C", "W"])
-    codes = float(encoding.log_base_in), float(encoding.log_base_out), bool(encoding.counts)
-
-    def work(first: int) -> Any:
-        rows = slice(first, first + tile)
-        return _redraw(values, columns, starts[first:], cells[rows], tuple(tables), codes)
-
-    tiles = map_items(work, range(0, block.shape[0], tile))
+    encoding = Encoding(float(encoding.log_base_in), float(encoding.log_base_out), bool(encoding.counts))
+    tiles = map_items(
+        lambda first: _redraw_tile(values, columns, starts[first:], cells[first : first + tile], tables, encoding),
+        range(0, block.shape[0], tile),
+    )
     out_starts = np.concatenate([[0], *(lengths for _, _, lengths in tiles)]).cumsum()
     out, out_columns = np.empty(out_starts[-1], np.float32), np.empty(out_starts[-1], np.int32)
 
