@@ -31,9 +31,10 @@ from gpucorrect.backends import get_backend  # noqa: E402
 from gpucorrect.backends.protocol import Backend  # noqa: E402
 from gpucorrect.errors import DeviceError  # noqa: E402
 
-H100_SECONDS = {"312928x107": 2.0, "1000000x200": 6.0}
+H100_SECONDS = {"312928x107": 0.3, "10000000x1000": 10.0}
 LARGEST_LOSS = {"mixing": 0.03, "purity": 0.005}
 """How far a GPU's score may fall below the CPU's."""
+PCA_TILE = 100_000
 PYTEST = ["-q", "-rs", "-p", "no:cacheprovider"]
 GPU_TESTS = ["tests/backends", "tests/cuda/device", "tests/metrics/test_on_gpu.py"]
 # CuPy's pool carves many arrays from one allocation, which would hide an overrun from the sanitizer.
@@ -68,9 +69,26 @@ def timed_canek(matrix, obs, backend):
     adata = ad.AnnData(matrix, obs=obs.copy())
     wait(backend)
     start = time.perf_counter()
-    gpucorrect.canek(adata, device=backend.device)
+    gpucorrect.canek(adata, device=backend.device, expression="none")
     wait(backend)
     return time.perf_counter() - start, adata
+
+
+def plain_pca_seconds(matrix, backend):
+    """A yardstick: 50 components of the same matrix in plain CuPy, through its covariance."""
+    xp, (n_cells, n_genes) = backend.xp, matrix.shape
+    wait(backend)
+    start = time.perf_counter()
+    tiles = [matrix[first : first + PCA_TILE] for first in range(0, n_cells, PCA_TILE)]
+    gram, total = xp.zeros((n_genes, n_genes), "float32"), xp.zeros(n_genes, "float32")
+    for tile in tiles:
+        rows = tile.toarray()
+        gram += rows.T @ rows
+        total += rows.sum(axis=0)
+    loadings = xp.linalg.eigh(gram - xp.outer(total, total) / n_cells)[1][:, -50:]
+    xp.concatenate([tile.toarray() @ loadings for tile in tiles])
+    wait(backend)
+    return time.perf_counter() - start
 
 
 def wait(backend):
@@ -94,7 +112,7 @@ def profile(matrix, obs, backend):
         return timed
 
     with ExitStack() as patches:
-        for name in vars(Backend):
+        for name in dir(Backend):
             if not name.startswith("_") and name not in ("active", "map"):
                 patches.enter_context(mock.patch.object(backend, name, timing(name, getattr(backend, name))))
         total = timed_canek(matrix, obs, backend)[0]
@@ -129,6 +147,7 @@ def benchmark(options):
                 "speed_up": cpu["seconds"] / row["seconds"],
                 "target_seconds": target,
                 "passed": agrees and (target is None or row["seconds"] <= target),
+                "plain_pca_seconds": min(plain_pca_seconds(matrix, backend) for _ in range(2)) if resident else None,
                 "runs": {"first": first, "warm": seconds},
                 "providers": backend.providers,
                 "profile": {} if backend.device == "cpu" else profile(matrix, data.obs, backend),

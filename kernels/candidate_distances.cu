@@ -1,4 +1,4 @@
-// Squared distance of each query to each of its n candidates, with the same bits as `distances` gives.
+// Squared distance of each query to each of its n candidates, with the same bits as `nearest` gives.
 // A thread takes a candidate.
 // Threads per item: 1
 

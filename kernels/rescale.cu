@@ -10,6 +10,6 @@ extern "C" __global__ void rescale(BLOCK, Count n_rows, const float* factors, Co
   const float factor = factors ? factors[i] : 1;
   for (Count at = row.begin + threadIdx.x % WARP; at < row.end; at += WARP) {
     const float value = factor * values[at];
-    out[at] = function == LOG1P ? log1pf(value) : function == EXPM1 ? expm1f(value) : value;
+    out[at] = function == LOG1P ? log1pf(fmaxf(value, 0.0f)) : function == EXPM1 ? expm1f(value) : value;
   }
 }

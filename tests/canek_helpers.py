@@ -2,6 +2,7 @@
 
 from functools import cache
 
+import anndata as ad
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
@@ -18,6 +19,14 @@ def _simulated(n_cells, options):
 def simulated(n_cells=900, **options):
     """A fresh copy. Options must be hashable, so a composition is a tuple of tuples."""
     return _simulated(n_cells, tuple({"n_genes": 300, "n_types": 4, **options}.items())).copy()
+
+
+def corrected(points, batches, **options):
+    """Canek on a bare embedding. Further columns of obs are given as `obs`."""
+    obs = pd.DataFrame({"batch": batches, **options.pop("obs", {})}, map(str, range(len(points))))
+    adata = ad.AnnData(obs=obs, obsm={"X_pca": points})
+    gpucorrect.canek(adata, basis="X_pca", device="cpu", **options)
+    return adata
 
 
 def dense(matrix):

@@ -28,11 +28,12 @@ class BatchLabels:
     level_codes: Indices
     level_names: list[str]
     named_reference: NDArray[np.bool_]
+    n_genes: int
 
-    def design(self, summary: RowSummary, seed: int) -> Design:
-        return build_design(
-            self.codes, self.names, self.level_codes, self.level_names, self.named_reference, summary, seed
-        )
+    def design(self, summary: RowSummary, seed: int, n_genes: int | None = None) -> Design:
+        """`n_genes` are those behind `summary`, if not all."""
+        labels = self.codes, self.names, self.level_codes, self.level_names, self.named_reference
+        return build_design(*labels, summary, seed, self.n_genes if n_genes is None else n_genes)
 
 
 def read_batches(
@@ -60,13 +61,13 @@ def read_batches(
     named = _named(reference, names, batch_key)
     if named.all() and not allow_single:
         raise InputError(f"reference names all {len(names):,} batches of obs[{batch_key!r}]: none is left to correct.")
-    return BatchLabels(codes, names, level_codes, level_names, named)
+    return BatchLabels(codes, names, level_codes, level_names, named, adata.n_vars)
 
 
 def one_batch(adata: AnnData, name: str) -> BatchLabels:
     _check_cells(adata)
     codes = np.zeros(adata.n_obs, np.int64)
-    return BatchLabels(codes, [name], codes, [""], np.zeros(1, bool))
+    return BatchLabels(codes, [name], codes, [""], np.zeros(1, bool), adata.n_vars)
 
 
 def _check_cells(adata: AnnData) -> None:

@@ -28,7 +28,7 @@ from gpucorrect.backends import device_of, get_backend
 from gpucorrect.backends.protocol import Backend, RowSummary
 from gpucorrect.errors import InputError
 from gpucorrect.methods.canek.run import Correction, correct_embedding, correct_matrix
-from gpucorrect.methods.canek.settings import FLAVORS
+from gpucorrect.methods.canek.settings import FLAVORS, Settings
 from gpucorrect.methods.design import Design
 from gpucorrect.progress import logger
 
@@ -69,7 +69,8 @@ def canek(
     batch_key
         The column of `obs` that names the batches. With several columns, each combination is a batch.
     flavor
-        "calibrated" pools, repeats, shrinks and checks its estimates. "paper" is the published method.
+        "calibrated" corrects all batches at once, and keeps apart what a batch tells apart. "paper" is the published
+        method, which merges one batch after another.
     layer
         A layer to correct in place of `X`.
     basis
@@ -81,20 +82,23 @@ def canek(
     normalize
         Whether to scale each cell to 10,000 and take log1p, on the fly. "auto" does so for counts and TPM.
     reference
-        The batch or batches that stay fixed. By default the largest, or with `hierarchical=False` the first.
+        The batch or batches that stay fixed. By default none does, and the batches meet in the middle; with
+        flavor="paper" it is the largest.
     within
         A column or columns of `obs`. Cells are corrected only towards cells of the same level, so differences between
         levels survive.
     n_pcs
         Dimensions of the PCA, or as many as the data has.
     n_neighbors
-        The k of the mutual nearest neighbours, at most 500. Small batches use fewer.
+        The k of the mutual nearest neighbours, at most 500. The default flavor pairs clusters, not cells, and lets a
+        pair reach further in proportion.
     fuzzy
         Blend the vectors of neighbouring clusters, so that the correction is smooth.
     filter_pairs
-        Drop pairs whose length is an outlier in their cluster.
+        Drop pairs whose length is an outlier.
     hierarchical
-        Merge the batch most like the reference next. If False, follow the order of the column's categories.
+        If False, the first of the column's categories stays fixed unless `reference` names others, and flavor="paper"
+        merges in their order, not the batch most like the reference next.
     keep_genes
         Genes to leave as they are: names, a mask, or a column of `var` that holds one.
     expression
@@ -126,7 +130,7 @@ def canek(
     `obsm["canek_cells"]`, `obsm["canek_totals"]`, `varm["canek_genes"]`, `uns["canek"]["model"]`
         What `gpucorrect.corrected` needs, on any subset of the cells and genes.
     `uns["canek"]`
-        Parameters, version, device, the provider of each stage, the merge order and diagnostics.
+        Parameters, version, device, the provider of each stage, and diagnostics.
     """
     check_choice("flavor", flavor, FLAVORS)
     check_count("n_pcs", n_pcs)
@@ -148,13 +152,13 @@ def canek(
     with backend.active():
         if basis is None:
             values = read_expression(adata, array, backend, layer=layer, normalize=normalize, batches=labels)
-            design = _design(labels, values.summary, settings.seed)
+            design = _design(labels, values.summary, settings)
             genes = choose_genes(mask, values, design, on_counts=settings.genes_from_counts)
             found = correct_matrix(values.matrix, genes, design, settings)
             extras = {"pca": _pca_record(backend, found, adata.var_names[slice(None) if genes is None else genes])}
         else:
             points, summary = read_embedding(adata, basis, backend)
-            design, values, extras = _design(labels, summary, settings.seed), None, {}
+            design, values, extras = _design(labels, summary, settings), None, {}
             if array is not None or expression in ("dense", "lazy"):
                 values = read_expression(adata, array, backend, layer=layer, normalize=normalize, batches=labels)
             matrix = values.matrix if values and flavor == "paper" else None
@@ -181,13 +185,21 @@ def report_doubts(merges: pd.DataFrame, key: str) -> None:
     for message, which in messages.items():
         if which.any():
             logger.warning(f"{message} See uns[%r]['merges'].", listed(merges["batch"][which]), key)
+    for _, linked in merges[~merges["kept_apart"]].groupby("level"):
+        if len(groups := linked.groupby("group")["batch"].first()) > 1:
+            logger.warning(
+                "%s: each stands for a group of batches. The groups seem to have no cell type in common, and were not "
+                "corrected towards each other. See uns[%r]['merges'].",
+                listed(groups),
+                key,
+            )
 
 
-def _design(labels: BatchLabels, summary: RowSummary, seed: int) -> Design:
-    design = labels.design(summary, seed)
+def _design(labels: BatchLabels, summary: RowSummary, settings: Settings) -> Design:
+    design = labels.design(summary, settings.seed)
     if all(design.references(level) == level for level in design.levels()):
         raise InputError("With this reference and within, no batch has another to be corrected towards.")
-    return design
+    return design if settings.hierarchical else design.fixing_first()
 
 
 def _pca_record(backend: Backend, found: Correction, genes: pd.Index) -> dict[str, Any]:

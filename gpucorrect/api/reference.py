@@ -139,7 +139,8 @@ class Reference:
                 self._check_matched(columns := measured, query, "measured in")
             # Cells are sampled by their content in the atlas's order of genes, so the query's order does not matter.
             present = columns[frozen.pca_genes]
-            design = labels.design(values.matrix.with_genes(present[present >= 0]).row_summary(), settings.seed)
+            embedded = values.matrix.with_genes(present[present >= 0])
+            design = labels.design(embedded.row_summary(), settings.seed, embedded.shape[1])
             found, novelty = place(values.matrix, columns, frozen, design, settings)
             transferred: dict[str, Any] = {"label": None, "confidence": None}
             if voters is not None:

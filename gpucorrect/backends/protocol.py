@@ -1,7 +1,8 @@
 """What a method may ask of a device.
 
-Values (expression, embeddings, weights, vectors) are float32 arrays on the backend's device. Bookkeeping (row numbers,
-cluster labels, pairs, tree edges, offsets) is small and steers Python loops, so it is NumPy on the host.
+Values (expression, embeddings, weights, vectors) and labels of cells are arrays on the backend's device. Offsets, tree
+edges and other plans steer Python loops, so they are NumPy on the host. Operations that take `offsets` serve all
+segments of rows, `offsets[s]` to `offsets[s + 1]`, in one call.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from gpucorrect.backends.clouds import CloudOperations
 from gpucorrect.backends.counts import CountOperations
 
 Dense: TypeAlias = Any
@@ -21,6 +23,8 @@ Block: TypeAlias = Any
 """Rows of a matrix: `Sparse`, with no column twice in a row, or two-dimensional `Dense` in C order."""
 Indices: TypeAlias = NDArray[np.integer]
 """Whole numbers on the host."""
+Labels: TypeAlias = Any
+"""Whole numbers on the backend's device."""
 
 
 class RowSummary(NamedTuple):
@@ -29,7 +33,7 @@ class RowSummary(NamedTuple):
     total: NDArray[np.float64]
     """Not finite where the row holds NaN or infinity; the other fields then mean nothing."""
     negative: NDArray[np.bool_]
-    """Whether any value is below zero."""
+    """Whether any value is below zero by more than rounding leaves, 1e-5."""
     maximum: NDArray[np.float32]
     """The largest value, or zero if that is larger."""
     fractional: NDArray[np.bool_]
@@ -47,7 +51,7 @@ class Components(NamedTuple):
     variance: Dense
 
 
-class Backend(CountOperations, Protocol):
+class Backend(CloudOperations, CountOperations, Protocol):
     """One device. Equal input gives equal output, bit for bit, and no operation changes its input.
 
     An `out` argument is `Dense`, in C order, and shares no memory with the input.
@@ -59,9 +63,14 @@ class Backend(CountOperations, Protocol):
     """The library that does each stage, such as {"pca": "cuml"}."""
     xp: Any
     """The array module: NumPy or CuPy."""
+    tile_values: int
+    """How many values to give one array operation: few enough for a CPU's cache, or enough to fill a GPU."""
 
     def active(self) -> AbstractContextManager[Any]:
         """Context that all work runs in: it selects the GPU, or takes charge of the CPU's threads. It may nest."""
+
+    def reserve(self, n_bytes: int) -> None:
+        """Get a workspace in one allocation, for the arrays of the next steps, if the device gains by that."""
 
     def chunk_bytes(self) -> int:
         """How large one temporary array may be now."""
@@ -107,6 +116,9 @@ class Backend(CountOperations, Protocol):
     def project(self, block: Block, loadings: Dense) -> Dense:
         """`block @ loadings`, for a few dozen output columns."""
 
+    def grouping(self, labels: Labels, n_groups: int) -> Sparse:
+        """Groups x rows, with a one where the row has the group's label. Columns ascend."""
+
     def grouped_sums(self, groups: Sparse, block: Block, out: Dense | None = None) -> Dense:
         """`groups @ block`, dense: row g is a weighted sum of the block's rows. With `out`, adds to it in place.
 
@@ -126,6 +138,14 @@ class Backend(CountOperations, Protocol):
         candidates, and may be several hundred.
         """
 
+    def segment_neighbors(
+        self, queries: Dense, offsets: Indices, references: Dense | None, reference_offsets: Indices, k: int
+    ) -> tuple[Labels, Dense]:
+        """`neighbors` for a small k, each segment of the queries among that segment of the references.
+
+        Ties go to the lower row. Where a segment has too few candidates, rows are -1 and distances infinite.
+        """
+
     def mutual_pairs(self, queries: Dense, references: Dense, k_references: int, k_queries: int) -> Indices:
         """Pairs x 2 (query row, reference row), ordered by query.
 
@@ -133,11 +153,16 @@ class Backend(CountOperations, Protocol):
         `k_queries`. Each k is at most the number of candidates.
         """
 
-    def louvain(self, neighbors: Any, resolution: float, seed: int, shared: bool = False) -> Indices:
-        """Louvain clusters, numbered from 0 without gaps, of the graph that joins each row to its `neighbors`.
+    def louvain(self, neighbors: Labels, resolution: float, seed: int) -> Indices:
+        """Louvain clusters, numbered from 0 without gaps, of the graph that joins rows which share a neighbour.
 
-        An edge that both ends list counts twice. With `shared`, rows are joined instead if they share a neighbour,
-        each row being its own at rank 0; the weight is k less half the smallest sum of ranks (Xu and Su 2015).
+        Each row is its own at rank 0, and a weight is k less half the smallest sum of ranks (Xu and Su 2015).
+        """
+
+    def segment_louvain(self, neighbors: Labels, offsets: Indices, resolutions: NDArray[np.float64]) -> Labels:
+        """Louvain clusters of each segment's graph, at its own resolution. A cluster is named by one of its rows.
+
+        The graph joins each row to its `neighbors`, from `segment_neighbors`. An edge that both ends list counts twice.
         """
 
     def spanning_trees(self, centers: Dense, offsets: Indices) -> Indices:
@@ -152,7 +177,7 @@ class Backend(CountOperations, Protocol):
         Segments hold from a handful of rows to hundreds of thousands.
         """
 
-    def fuzzy_weights(self, points: Dense, labels: Indices, centers: Dense, edges: Indices, sharpness: float) -> Sparse:
+    def fuzzy_weights(self, points: Dense, labels: Labels, centers: Dense, edges: Indices, sharpness: float) -> Sparse:
         """Points x clusters memberships along the tree `edges`; each row sums to 1.
 
         For each edge, the points of its two clusters are projected on the line between the centres and scaled to

@@ -27,13 +27,12 @@ class FuzzyLayout(NamedTuple):
     edge: Indices
     other: Indices
     """The cluster at the far end."""
-    indptr: Indices
-    """Where each point's weights start."""
+    n_weights: Indices
+    """Of a point in each cluster."""
 
 
-def fuzzy_layout(labels: Indices, n_clusters: int, edges: Indices) -> FuzzyLayout:
+def fuzzy_layout(n_clusters: int, edges: Indices) -> FuzzyLayout:
     ends = edges.ravel().astype(np.int64)
     order = np.argsort(ends, kind="stable")
     degree = np.bincount(ends, minlength=n_clusters)
-    starts, indptr = (np.concatenate([[0], np.cumsum(counts)]) for counts in (degree, degree[labels] + 1))
-    return FuzzyLayout(starts, order // 2, ends[order ^ 1], indptr)
+    return FuzzyLayout(np.append(0, degree.cumsum()), order // 2, ends[order ^ 1], degree + 1)

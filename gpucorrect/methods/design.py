@@ -8,6 +8,14 @@ from numpy.typing import NDArray
 
 from gpucorrect.backends.protocol import Indices, RowSummary
 
+GENES_PER_EMPTY_COUNT, MOST_IN_EMPTY, EMPTY_SHARE = 40, 500, 0.2
+"""An empty droplet's total is below all of: one for so many genes, this total, and this share of a large cell's.
+
+That is 500 counts of a whole transcriptome, or as log values about 100 genes.
+"""
+TYPICAL_EMPTY = 0.4
+"""Most empty droplets are below this share of that limit. Shallow cells that passed a filter lie just under it."""
+
 
 class Batch(NamedTuple):
     """The cells of one batch, or with `within`, of one batch in one level."""
@@ -20,6 +28,13 @@ class Batch(NamedTuple):
     position: int
     """Rank of the name among the column's categories."""
     named_reference: bool
+    n_empty: int = 0
+    """Empty droplets, which come last in `rows`. They are corrected, but steer nothing."""
+
+    @property
+    def cells(self) -> Indices:
+        """The rows that are not empty droplets."""
+        return self.rows[: len(self.rows) - self.n_empty]
 
 
 @dataclass(frozen=True)
@@ -46,10 +61,30 @@ class Design:
         """The batches of a level that stay fixed."""
         return [code for code in level if self.batches[code].named_reference] or level[:1]
 
+    def fixing_first(self) -> "Design":
+        """In each level that has no named reference, the batch that is first among the categories becomes one."""
+        batches = list(self.batches)
+        for level in self.levels():
+            if not any(batches[code].named_reference for code in level):
+                first = min(level, key=lambda code: batches[code].position)
+                batches[first] = batches[first]._replace(named_reference=True)
+        return Design(batches, self.n_cells)
+
+    @property
+    def n_empty(self) -> int:
+        return sum(batch.n_empty for batch in self.batches)
+
+    def informative(self) -> NDArray[np.bool_]:
+        """For each row, whether it is a cell and no empty droplet."""
+        is_cell = np.ones(self.n_cells, bool)
+        for batch in self.batches:
+            is_cell[batch.rows[len(batch.cells) :]] = False
+        return is_cell
+
     def sample(self, size: int) -> Indices:
-        """About `size` cells, each batch in proportion."""
-        share = min(size / self.n_cells, 1)
-        return np.concatenate([batch.rows[: int(np.ceil(share * len(batch.rows)))] for batch in self.batches])
+        """About `size` cells, each batch in proportion, and no empty droplets."""
+        share = min(size / (self.n_cells - self.n_empty), 1)
+        return np.concatenate([batch.cells[: int(np.ceil(share * len(batch.cells)))] for batch in self.batches])
 
 
 def build_design(
@@ -60,23 +95,42 @@ def build_design(
     named_reference: NDArray[np.bool_],
     summary: RowSummary,
     seed: int,
+    n_genes: int = 0,
 ) -> Design:
-    """Order cells and batches by their content, so that reordering or renaming them changes no result."""
+    """Order cells and batches by their content, so that reordering or renaming them changes no result.
+
+    `n_genes` are those behind `summary`, by which empty droplets are told from cells.
+    """
     keys = summary.pattern.astype(np.uint64) << np.uint64(32) | summary.total.astype(np.float32).view(np.uint32)
     units = codes.astype(np.int64) * len(level_names) + level_codes
     by_unit = np.argsort(units.astype(np.min_scalar_type(units.max())), kind="stable")
-    batches = []
+    batches, filled = [], np.ones(len(codes), bool)
+    has_totals = not summary.negative.any()
     for rows in np.split(by_unit, np.flatnonzero(np.diff(units[by_unit])) + 1):
         code, level = int(codes[rows[0]]), level_names[level_codes[rows[0]]]
-        shuffled = np.random.default_rng([seed, len(rows)]).permutation(rows[np.argsort(keys[rows])])
-        batches.append(Batch(names[code], level, shuffled, code, bool(named_reference[code])))
+        empty = _empty_droplets(summary.total[rows] * has_totals, n_genes)
+        cells, filled[rows[empty]] = rows[~empty], False
+        shuffled = np.random.default_rng([seed, len(cells)]).permutation(cells[np.argsort(keys[cells])])
+        ordered = np.concatenate([shuffled, rows[empty]])
+        batches.append(Batch(names[code], level, ordered, code, bool(named_reference[code]), len(rows) - len(cells)))
 
-    sizes, n_levels = np.bincount(codes), np.bincount([batch.position for batch in batches])
-    patterns, totals = (np.bincount(codes, weights=values) for values in (summary.pattern, summary.total))
+    n_levels = np.bincount([batch.position for batch in batches])
+    sizes, patterns, totals = (np.bincount(codes, filled * values) for values in (1, summary.pattern, summary.total))
 
     def rank(batch: Batch) -> tuple[Any, ...]:
         whole = batch.position
         own = int(keys[batch.rows[0]])
-        return -n_levels[whole], -sizes[whole], patterns[whole], np.float32(totals[whole]), -len(batch.rows), own
+        return -n_levels[whole], -sizes[whole], patterns[whole], np.float32(totals[whole]), -len(batch.cells), own
 
     return Design(sorted(batches, key=rank), len(codes))
+
+
+def _empty_droplets(totals: NDArray[np.float64], n_genes: int) -> NDArray[np.bool_]:
+    if not totals.any():
+        return np.zeros(len(totals), bool)
+    squares = totals * totals
+    # A mean that large totals dominate, however many small ones there are.
+    large = float(squares @ squares / (squares @ totals))
+    limit = min(n_genes / GENES_PER_EMPTY_COUNT, MOST_IN_EMPTY, EMPTY_SHARE * large)
+    low = totals < limit
+    return low if 2 * np.count_nonzero(totals < TYPICAL_EMPTY * limit) > np.count_nonzero(low) else totals == 0

@@ -9,7 +9,7 @@ from gpucorrect.methods.design import Design
 
 def pca_sample(design: Design) -> Indices:
     """A tenth of the cells, but 10,000 to 20,000: past that, the components hardly move."""
-    return design.sample(int(np.clip(design.n_cells // 10, 10_000, 20_000)))
+    return design.sample(int(np.clip((design.n_cells - design.n_empty) // 10, 10_000, 20_000)))
 
 
 def fit_pca(matrix: Matrix, rows: Indices, n_pcs: int, seed: int) -> Components:

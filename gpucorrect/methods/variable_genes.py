@@ -24,10 +24,10 @@ def ranking_groups(design: Design) -> Indices:
 
     Batches too small to have a trend form one group. Of very many batches, an even sample votes.
     """
-    small = [batch.rows for batch in design.batches if len(batch.rows) < FEWEST_CELLS]
-    members = [batch.rows for batch in design.batches if len(batch.rows) >= FEWEST_CELLS]
+    small = [batch.cells for batch in design.batches if len(batch.cells) < FEWEST_CELLS]
+    members = [batch.cells for batch in design.batches if len(batch.cells) >= FEWEST_CELLS]
     members += [np.concatenate(small)] if small else []
-    n_voting = min(max(VOTING_BATCHES, len(members) * VOTING_CELLS // design.n_cells), len(members))
+    n_voting = min(max(VOTING_BATCHES, len(members) * VOTING_CELLS // sum(map(len, members))), len(members))
     groups = np.full(design.n_cells, -1, np.int32)
     for group, place in enumerate(np.linspace(0, len(members) - 1, n_voting).round().astype(int)):
         groups[members[place]] = group

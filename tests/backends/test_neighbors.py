@@ -1,5 +1,8 @@
 """Neighbours, mutual pairs, Louvain clusters and spanning trees."""
 
+from itertools import pairwise
+
+import igraph
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -9,6 +12,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csgraph
 from scipy.spatial.distance import cdist
+
+from gpucorrect.backends import get_backend
 
 widths = st.sampled_from([1, 2, 16, 17, 50])
 
@@ -85,19 +90,81 @@ def test_mutual_pairs_of_equal_cells_keep_to_k(provider, n_queries, spread):
     assert sorted(pairs.tolist()) == [[query, reference] for query in range(3) for reference in range(10)]
 
 
-@pytest.mark.parametrize("shared", [False, True])
-def test_louvain_finds_separate_groups_and_follows_its_resolution(provider, shared):
+segment_sizes = st.lists(st.sampled_from([0, 1, 2, 5, 33, 64, 130]), min_size=1, max_size=4)
+
+
+@given(seeds, segment_sizes, st.sampled_from([1, 6, 50, 70]), st.booleans(), st.booleans(), st.integers(1, 6))
+def test_segment_neighbors(backend, seed, sizes, width, among_self, tied, k):
+    rng = np.random.default_rng(seed)
+    offsets, others = (np.cumsum([0, *own]) for own in (sizes, sizes if among_self else rng.permutation(sizes)))
+    queries, references = (3 * rng.standard_normal((2, offsets[-1], width), np.float32)).round(0 if tied else 3)
+    references = queries if among_self else references
+    given = backend.asarray(queries), offsets, None if among_self else backend.asarray(references), others, k
+    rows, lengths = map(backend.to_host, backend.segment_neighbors(*given))
+    owners = [np.repeat(np.arange(len(sizes)), np.diff(own)) for own in (offsets, others)]
+    allowed = (owners[0][:, None] == owners[1]) & ~(among_self & np.eye(offsets[-1], dtype=bool))
+    distances = np.pad(np.where(allowed, cdist(queries, references), np.inf), [(0, 0), (0, k)], constant_values=np.inf)
+    assert_allclose(lengths, np.sort(distances)[:, :k], rtol=1e-5)
+    assert_allclose(lengths, np.take_along_axis(distances, rows, axis=1), rtol=1e-5)
+    assert_array_equal(rows < 0, np.isinf(lengths))
+    if tied:
+        assert_array_equal(rows[rows >= 0], np.argsort(distances, kind="stable")[:, :k][rows >= 0])
+
+
+def test_louvain_finds_separate_groups_and_follows_its_resolution(provider):
     points, truth = blobs(np.random.default_rng(0), 200, 4)
     graph = provider.neighbors(provider.asarray(points), None, 15)[0]
-    labels, fine = provider.louvain(graph, 0.5, 0, shared), provider.louvain(graph, 8.0, 0, shared)
+    labels, fine = provider.louvain(graph, 0.5, 0), provider.louvain(graph, 8.0, 0)
     assert_array_equal(labels[:, None] == labels, truth[:, None] == truth)
     assert fine.max() > labels.max()
     assert_array_equal(np.unique(fine), np.arange(fine.max() + 1))
-    assert_array_equal(provider.louvain(graph, 8.0, 0, shared), fine)
+    assert_array_equal(provider.louvain(graph, 8.0, 0), fine)
 
 
 def test_louvain_of_two_points(provider):
     assert_array_equal(provider.louvain(provider.asarray(np.array([[1], [0]], np.int32)), 1.0, 0), [0, 0])
+
+
+def clustered(backend, points, offsets, resolutions, k=5):
+    graph = backend.segment_neighbors(backend.asarray(points), offsets, None, offsets, k)[0]
+    return backend.to_host(graph), backend.to_host(
+        backend.segment_louvain(graph, offsets, np.array(resolutions, float))
+    )
+
+
+def test_segment_louvain_gives_each_graph_its_own_resolution(provider):
+    points, truth = blobs(np.random.default_rng(0), 200, 4)
+    offsets = np.cumsum([0, 200, 1, 200, 2, 1])
+    joined = np.concatenate([points, points[:1], points, points[:3]])
+    _, labels = clustered(provider, joined, offsets, [0.5, 1, 8, 1, 1], k=15)
+    assert_array_equal(labels[:200, None] == labels[:200], truth[:, None] == truth)
+    assert len(set(labels[201:401])) > 8
+    assert labels[401] == labels[402]
+    assert_array_equal(np.searchsorted(offsets, labels, "right"), np.searchsorted(offsets, np.arange(404), "right"))
+
+
+@pytest.mark.parametrize("resolution", [1, 3])
+def test_segment_louvain_is_as_good_as_igraphs(provider, resolution):
+    points = np.random.default_rng(0).standard_normal((900, 4), np.float32)
+    neighbors, labels = clustered(provider, points, np.array([0, 600, 900]), [resolution, 2])
+    graph = igraph.Graph(600, [(row, other) for row in range(600) for other in neighbors[row].tolist()])
+    theirs = graph.community_multilevel(resolution=resolution).membership
+    ours, theirs = (graph.modularity(np.array(own).tolist(), resolution=resolution) for own in (labels[:600], theirs))
+    assert ours > theirs - 0.02
+
+
+@given(seeds, st.lists(st.sampled_from([1, 2, 7, 40, 150]), min_size=1, max_size=4), st.booleans())
+def test_segment_louvain_finds_the_clusters_of_the_cpu(backend, seed, sizes, tied):
+    rng, offsets = np.random.default_rng(seed), np.cumsum([0, *sizes])
+    points, resolutions = (
+        rng.standard_normal((offsets[-1], 3), np.float32).round(0 if tied else 3),
+        rng.uniform(1, 4, len(sizes)),
+    )
+    graph, labels = clustered(backend, points, offsets, resolutions)
+    for segment, (first, last) in enumerate(pairwise(offsets)):
+        own = np.where(graph[first:last] < 0, -1, graph[first:last] - first).astype(np.int32)
+        alone = get_backend("cpu").segment_louvain(own, np.array([0, last - first]), resolutions[[segment]])
+        assert_array_equal(labels[first:last] - first, alone)
 
 
 @given(seeds, st.lists(st.integers(1, 12), min_size=1, max_size=4), st.booleans())

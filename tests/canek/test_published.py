@@ -8,9 +8,7 @@ from canek_helpers import dense, log_normalized
 import gpucorrect
 from gpucorrect.backends import get_backend
 from gpucorrect.matrix import open_matrix
-from gpucorrect.methods.canek.pairs import find_pairs
-from gpucorrect.methods.canek.pools import deal_pools, pooled_medians
-from gpucorrect.methods.canek.settings import FLAVORS
+from gpucorrect.methods.canek.paper.pairs import cluster_medians, differences, find_pairs
 from gpucorrect.methods.variable_genes import variable_genes
 
 CPU = get_backend("cpu")
@@ -26,7 +24,7 @@ def test_same_pairs_from_the_same_components(case):
     _, expected = case
     query, reference = np.flatnonzero(expected["cluster"] >= 0), np.flatnonzero(expected["cluster"] < 0)
     points = expected["pcs"].astype(np.float32)
-    pairs = find_pairs(CPU, points[query], points[reference], FLAVORS["paper"])
+    pairs = find_pairs(CPU, points[query], points[reference], 30)
     found = set(zip(query[pairs[:, 0]].tolist(), reference[pairs[:, 1]].tolist(), strict=True))
     assert found == set(map(tuple, expected["pairs"].tolist()))
 
@@ -36,13 +34,9 @@ def test_same_medians_from_the_same_pairs_and_clusters(case):
     values = log_normalized(adata.X) if adata.uns["scale"] == "counts" else dense(adata.X)
     values = values[:, adata.var_names.get_indexer(expected["genes"])].astype(np.float32)
     cluster = expected["cluster"]
-    query = np.flatnonzero(cluster >= 0)
-    query = query[np.argsort(cluster[query], kind="stable")]
-    place = np.zeros(len(cluster), int)
-    place[query] = np.arange(len(query))
-    pairs = np.column_stack([place[expected["pairs"][:, 0]], expected["pairs"][:, 1]])
-    pools = deal_pools(pairs[np.argsort(pairs[:, 0])], cluster[query], cluster.max() + 1, len(values), None)
-    medians = pooled_medians(CPU, pools, np.concatenate([values[query], values]))
+    pairs = expected["pairs"][np.argsort(cluster[expected["pairs"][:, 0]], kind="stable")]
+    offsets = np.searchsorted(cluster[pairs[:, 0]], np.arange(cluster.max() + 2))
+    medians = cluster_medians(CPU, differences(pairs, len(values), len(values)), offsets, np.tile(values, (2, 1)))
     enough = expected["medians"].any(axis=1)
     assert enough.sum() >= 3
     np.testing.assert_allclose(medians[enough], expected["medians"][enough], atol=1e-5)

@@ -70,5 +70,5 @@ def test_emulator_catches_an_argument_of_the_wrong_kind(emulator, launch_faulty,
 
 
 def test_emulator_has_no_float_atomics(emulator, tmp_path):
-    with pytest.raises(emulator.KernelFault, match="cannot convert"):
+    with pytest.raises(emulator.KernelFault, match=r"no matching function for call to .atomicAdd"):
         emulator.build([('extern "C" __global__ void add(float* x) { atomicAdd(x, 1.0f); }', "add")], tmp_path)

@@ -6,28 +6,45 @@ import numpy as np
 import scipy.sparse as sp
 
 from gpucorrect.backends import device_of
-from gpucorrect.backends.cpu import fuzzy, graphs, median, neighbors, pairs, pca, products, rows, threads
+from gpucorrect.backends.cpu import (
+    few_neighbors,
+    fuzzy,
+    graphs,
+    louvain,
+    median,
+    neighbors,
+    pairs,
+    pca,
+    products,
+    rows,
+    threads,
+)
+from gpucorrect.backends.cpu.clouds import CpuClouds
 from gpucorrect.backends.cpu.counts import CpuCounts
 from gpucorrect.backends.host import csr
 from gpucorrect.backends.protocol import Block
 
 
-class CpuBackend(CpuCounts):
+class CpuBackend(CpuClouds, CpuCounts):
     """See `Backend` for what each operation means."""
 
     device = "cpu"
     xp: Any = np
+    tile_values = 1 << 18
 
     def __init__(self) -> None:
         self.providers = {
             "pca": "numba",
             "neighbors": "blas",
-            "louvain": "igraph",
+            "louvain": "numba",
             "spanning_tree": "scipy",
             "median": "numba",
             "fuzzy_weights": "numba",
             "apply": "numba",
         }
+
+    def reserve(self, n_bytes: int) -> None:
+        pass
 
     def chunk_bytes(self) -> int:
         return 256 << 20
@@ -57,11 +74,14 @@ class CpuBackend(CpuCounts):
     rescale = staticmethod(rows.rescale)
     column_moments = staticmethod(rows.column_moments)
     project = staticmethod(products.project)
+    grouping = staticmethod(products.grouping)
     grouped_sums = staticmethod(products.grouped_sums)
     apply = staticmethod(products.apply)
     pca = pca.pca
     mutual_pairs = staticmethod(pairs.mutual_pairs)
     neighbors = staticmethod(neighbors.neighbors)
+    segment_neighbors = staticmethod(few_neighbors.segment_neighbors)
+    segment_louvain = staticmethod(louvain.segment_louvain)
     louvain = staticmethod(graphs.louvain)
     spanning_trees = staticmethod(graphs.spanning_trees)
     batched_median = staticmethod(median.batched_median)

@@ -44,22 +44,17 @@ def _shared_neighbor_edges(lists: Any, listers: Any, starts: Any) -> tuple[Any, 
     return edges, weights
 
 
-def neighbor_graph(neighbors: Indices, shared: bool) -> tuple[Indices, Any]:
+def shared_neighbor_graph(neighbors: Indices) -> tuple[Indices, Any]:
     """The edges x 2 and float32 weights of the graph that `Backend.louvain` describes. Each edge stands once."""
-    n = len(neighbors)
-    if shared:
-        lists = np.column_stack([np.arange(n), neighbors])
-        listers = np.argsort(lists.ravel(), kind="stable")
-        return _shared_neighbor_edges(lists, listers, np.append(0, np.bincount(lists.ravel()).cumsum()))
-    rows = np.arange(n)[:, None]
-    ends, counts = np.unique(np.maximum(rows, neighbors) * n + np.minimum(rows, neighbors), return_counts=True)
-    return np.column_stack(np.divmod(ends, n)), counts.astype(np.float32)
+    lists = np.column_stack([np.arange(len(neighbors)), neighbors])
+    listers = np.argsort(lists.ravel(), kind="stable")
+    return _shared_neighbor_edges(lists, listers, np.append(0, np.bincount(lists.ravel()).cumsum()))
 
 
-def louvain(neighbors: Any, resolution: float, seed: int, shared: bool = False) -> Indices:
+def louvain(neighbors: Any, resolution: float, seed: int) -> Indices:
     import igraph
 
-    edges, weights = neighbor_graph(neighbors, shared)
+    edges, weights = shared_neighbor_graph(neighbors)
     graph = igraph.Graph(len(neighbors), zip(*edges.T.tolist(), strict=True))
     with _igraph_generator:
         igraph.set_random_number_generator(random.Random(seed))

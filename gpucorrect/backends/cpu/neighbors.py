@@ -6,6 +6,7 @@ import numpy as np
 from numba import uint64
 from numba.extending import register_jitable
 
+from gpucorrect.backends.cpu.few_neighbors import segment_neighbors
 from gpucorrect.backends.cpu.selection import FAR, fold_nearest, padded
 from gpucorrect.backends.cpu.threads import FAST_SUMS, for_tiles, kernel
 from gpucorrect.backends.protocol import Dense
@@ -13,7 +14,7 @@ from gpucorrect.backends.protocol import Dense
 SPARE_CANDIDATES = 2
 """Kept beyond k until their distances are exact, since the expanded square rounds badly."""
 TILE_QUERIES, TILE_REFERENCES = 128, 4096
-FEW_REFERENCES, FEW_NEIGHBORS = 64, 2
+FEW_REFERENCES, FEW_NEIGHBORS = 256, 2
 """Up to these, as when cells are assigned to centres, direct differences are quickest."""
 
 
@@ -79,34 +80,6 @@ def _rank(queries: Any, references: Any, candidates: Any, own_rows: Any) -> tupl
     return rows, distances
 
 
-@kernel(fastmath={"contract"})
-def _two_nearest(queries: Any, references: Any, rows: Any, distances: Any) -> None:
-    """Vectorised across 64 queries at a time, so that a handful of references wastes no lanes."""
-    by_dimension, squares = np.zeros((queries.shape[1], 64), np.float32), np.empty(64, np.float32)
-    first, second = np.empty(64, np.int64), np.empty(64, np.int64)
-    bits = squares.view(np.int32)  # non-negative floats sort as their bits do
-    for start in range(0, len(queries), 64):
-        some = queries[start : start + 64]
-        for i in range(uint64(len(some))):
-            for d in range(uint64(some.shape[1])):
-                by_dimension[d, i] = some[i, d]
-        first[:] = second[:] = 1 << 62
-        for j in range(len(references)):
-            squares[:] = 0
-            for d in range(uint64(some.shape[1])):
-                value = references[j, d]
-                for i in range(64):
-                    squares[i] += (by_dimension[d, i] - value) ** 2
-            for i in range(64):
-                key = np.int64(bits[i]) << 8 | j
-                first[i], second[i] = min(first[i], key), min(second[i], max(first[i], key))
-        for place in range(rows.shape[1]):
-            keys = second if place else first
-            for i in range(len(some)):
-                bits[i] = keys[i] >> 8
-                rows[start + i, place], distances[start + i, place] = keys[i] & 255, np.sqrt(squares[i])
-
-
 def empty_room(n: int, k: int) -> tuple[Dense, Any, Dense]:
     return np.empty((n, k), np.float32), np.empty((n, k), np.int32), np.empty(n, np.float32)
 
@@ -115,7 +88,7 @@ def neighbors(queries: Dense, references: Dense | None, k: int) -> tuple[Any, De
     queries = np.require(queries, np.float32, ["C", "W"])
     others = queries if references is None else np.require(references, np.float32, ["C", "W"])
     if references is not None and len(others) <= FEW_REFERENCES and k <= FEW_NEIGHBORS:
-        return _among_few(queries, others, k)
+        return segment_neighbors(queries, np.array([0, len(queries)]), others, np.array([0, len(others)]), k)
     own_rows = np.arange(len(queries)) if references is None else np.full(len(queries), -1)
     left, right = operands(queries, others, len(queries))
     n_candidates = min(k + (references is None) + SPARE_CANDIDATES, len(others))
@@ -142,10 +115,4 @@ def neighbors(queries: Dense, references: Dense | None, k: int) -> tuple[Any, De
             rank(unsure, room[1])
 
     for_tiles(work, len(queries), TILE_QUERIES * max(1, 2048 // len(right)))
-    return rows, distances
-
-
-def _among_few(queries: Dense, references: Dense, k: int) -> tuple[Any, Dense]:
-    rows, distances = np.empty((len(queries), k), np.int32), np.empty((len(queries), k), np.float32)
-    for_tiles(lambda a, b: _two_nearest(queries[a:b], references, rows[a:b], distances[a:b]), len(queries), 2048)
     return rows, distances

@@ -10,7 +10,8 @@ from numba import uint32, uint64
 from gpucorrect.backends.cpu.rows import VALUES_PER_TILE, flat, rows_per_tile
 from gpucorrect.backends.cpu.simd import STRIP, add_scaled, load_strip, store_strip
 from gpucorrect.backends.cpu.threads import for_tiles, kernel
-from gpucorrect.backends.protocol import Block, Dense, Sparse
+from gpucorrect.backends.host import csr
+from gpucorrect.backends.protocol import Block, Dense, Indices, Sparse
 
 USES_WORTH_A_STRIP = 6
 
@@ -82,6 +83,24 @@ def _add_strip(groups: Any, block: Dense, sums: Dense, left: int, right: int) ->
     strip[:, : right - left], part[:, : right - left] = block[:, left:right], sums[:, left:right]
     _project(*groups, strip, 0, len(part), part)
     sums[:, left:right] = part[:, : right - left]
+
+
+@kernel()
+def sort_by_counting(labels: Any, n_groups: int) -> tuple[Any, Any]:
+    starts, members = np.zeros(n_groups + 2, np.int32), np.empty(len(labels), np.int32)
+    for label in labels:
+        starts[label + 2] += 1
+    for group in range(n_groups):
+        starts[group + 2] += starts[group + 1]
+    for row, label in enumerate(labels):
+        members[starts[label + 1]] = row
+        starts[label + 1] += 1
+    return members, starts[:-1]
+
+
+def grouping(labels: Indices, n_groups: int) -> Sparse:
+    members, starts = sort_by_counting(np.ascontiguousarray(labels, np.int32), n_groups)
+    return csr(np.ones(len(labels), np.float32), members, starts, (n_groups, len(labels)))
 
 
 def grouped_sums(groups: Sparse, block: Block, out: Dense | None = None) -> Dense:

@@ -8,16 +8,19 @@ from importlib.util import find_spec
 from typing import Any
 
 import cupy as cp
+import numpy as np
+from numpy.typing import NDArray
 
 from gpucorrect.backends.cpu import graphs
-from gpucorrect.backends.cuda import arrays, fuzzy, median, memory, neighbors, pca, products, rows
+from gpucorrect.backends.cuda import arrays, fuzzy, louvain, median, memory, neighbors, pca, products, rows
+from gpucorrect.backends.cuda.clouds import CudaClouds
 from gpucorrect.backends.cuda.counts import CudaCounts
 from gpucorrect.backends.cuda.neighbors import Search
-from gpucorrect.backends.protocol import Block, Components, Dense, Indices
+from gpucorrect.backends.protocol import Block, Components, Dense, Indices, Labels
 from gpucorrect.progress import logger
 
 SMALL_SEARCH = 1 << 26
-"""Distances. Searches of one small set in another come by the thousand, and cuML waits for the GPU in every call."""
+"""Distances. cuML waits for the GPU in every call, so it gets only larger searches, among more than a few centres."""
 
 
 def _operation(function: Callable[..., Any]) -> Any:
@@ -46,10 +49,11 @@ def _adapter(name: str, package: str) -> Any:
         cp.cuda.set_allocator(allocator)  # importing cuML replaces it for the whole process
 
 
-class CudaBackend(CudaCounts):
+class CudaBackend(CudaClouds, CudaCounts):
     """See `Backend` for what each operation means."""
 
     xp: Any = cp
+    tile_values = 1 << 25
 
     def __init__(self, index: int, use_rapids: bool) -> None:
         self.device, self._index = f"cuda:{index}", index
@@ -61,7 +65,7 @@ class CudaBackend(CudaCounts):
         return {
             "pca": "cuml" if self._cuml else "cublas",
             "neighbors": "cuml" if self._cuml else "cupy",
-            "louvain": "cugraph" if self._cugraph else "igraph",
+            "louvain": "cugraph" if self._cugraph else "cupy",
             "spanning_tree": "cugraph" if self._cugraph else "scipy",
             "median": "cupy",
             "fuzzy_weights": "cupy",
@@ -78,7 +82,8 @@ class CudaBackend(CudaCounts):
 
     def _search_for(self, queries: Dense, references: Dense | None) -> Search:
         """Both searches give the same bits."""
-        is_small = references is not None and len(queries) * len(references) <= SMALL_SEARCH
+        n_references = len(queries if references is None else references)
+        is_small = len(queries) * n_references <= SMALL_SEARCH or n_references**3 <= SMALL_SEARCH
         return self._cuml.search if not is_small and self._cuml else neighbors.search
 
     def active(self) -> AbstractContextManager[None]:
@@ -91,6 +96,8 @@ class CudaBackend(CudaCounts):
         with self.active():
             return (self._cuml or pca).pca(self, block, n_components, seed)
 
+    segment_neighbors = _operation(neighbors.segment_neighbors)
+
     def neighbors(self, queries: Dense, references: Dense | None, k: int) -> tuple[Any, Dense]:
         with self.active():
             return neighbors.neighbors(self._search_for(queries, references), queries, references, k)
@@ -100,11 +107,15 @@ class CudaBackend(CudaCounts):
         with self.active():
             return neighbors.mutual_pairs(search, queries, references, k_references, k_queries)
 
-    def louvain(self, neighbors: Any, resolution: float, seed: int, shared: bool = False) -> Indices:
+    def louvain(self, neighbors: Labels, resolution: float, seed: int) -> Indices:
         with self.active():
             if self._cugraph:
-                return self._cugraph.louvain(neighbors, resolution, shared)
-            return graphs.louvain(neighbors.get(), resolution, seed, shared)
+                return self._cugraph.louvain(neighbors, resolution)
+            return graphs.louvain(neighbors.get(), resolution, seed)
+
+    def segment_louvain(self, neighbors: Labels, offsets: Indices, resolutions: NDArray[np.float64]) -> Labels:
+        with self.active():
+            return (self._cugraph or louvain).segment_louvain(neighbors, offsets, resolutions)
 
     def spanning_trees(self, centers: Dense, offsets: Indices) -> Indices:
         with self.active():
@@ -113,6 +124,7 @@ class CudaBackend(CudaCounts):
             return graphs.spanning_trees(centers.get(), offsets)
 
     chunk_bytes = _operation(memory.chunk_bytes)
+    reserve = _operation(memory.reserve)
     asarray = _operation(arrays.asarray)
     to_host = _operation(arrays.to_host)
     stack = _operation(arrays.stack)
@@ -123,6 +135,7 @@ class CudaBackend(CudaCounts):
     column_moments = _operation(rows.column_moments)
     dense = _operation(products.dense)
     project = _operation(products.project)
+    grouping = _operation(products.grouping)
     grouped_sums = _operation(products.grouped_sums)
     apply = _operation(products.apply)
     batched_median = _operation(median.batched_median)

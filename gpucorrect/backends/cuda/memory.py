@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import cupy as cp
+import numpy as np
 
 from gpucorrect.errors import DeviceError
 from gpucorrect.resources import size_text
@@ -35,9 +36,10 @@ def chunk_bytes() -> int:
     return 1 << share.bit_length() - 1
 
 
-def rows_per_chunk(n_rows: int, row_bytes: int) -> int:
-    """At least 1. Small jobs come by the thousand, so the driver is asked only about large ones."""
-    return max(n_rows if n_rows * row_bytes <= SMALLEST_CHUNK else min(chunk_bytes() // row_bytes, n_rows), 1)
+def reserve(n_bytes: int) -> None:
+    """The array is freed at once, into CuPy's pool, which then cuts later arrays from it. cudaMalloc would wait."""
+    if n_bytes <= free_bytes() // 2:
+        cp.empty(n_bytes, np.uint8)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Exact nearest neighbours: one kernel gives tiles of squared distances, and another picks from them."""
+"""Exact nearest neighbours, from one kernel that takes distances and picks from them."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -6,15 +6,15 @@ from typing import Any, TypeAlias
 import cupy as cp
 import numpy as np
 
-from gpucorrect.backends.cuda import memory
-from gpucorrect.backends.cuda.arrays import floats
+from gpucorrect.backends.cuda.arrays import floats, upload
 from gpucorrect.backends.cuda.launch import launch
-from gpucorrect.backends.protocol import Dense, Indices
+from gpucorrect.backends.protocol import Dense, Indices, Labels
+from gpucorrect.backends.tiles import query_tiles
 
 Search: TypeAlias = Callable[[Dense, Dense, int, Any], tuple[Any, Dense]]
 """Takes what `search` takes, and gives what it gives."""
-TILE = 64
-"""As in distances.cu."""
+HEIGHT = 128
+"""As in nearest.cu."""
 
 
 def neighbors(search: Search, queries: Dense, references: Dense | None, k: int) -> tuple[Any, Dense]:
@@ -35,18 +35,21 @@ def mutual_pairs(search: Search, queries: Dense, references: Dense, k_references
     return np.column_stack([mutual // k_references, partners[mutual]])
 
 
-def search(queries: Dense, references: Dense, k: int, own: Any) -> tuple[Any, Dense]:
+def segment_neighbors(
+    queries: Dense, offsets: Indices, references: Dense | None, reference_offsets: Indices, k: int
+) -> tuple[Labels, Dense]:
+    queries, (tiles,) = floats(queries), upload(query_tiles(offsets, reference_offsets, HEIGHT))
+    if references is None:
+        return search(queries, queries, k, cp.arange(len(queries), dtype=np.int32), tiles)
+    return search(queries, floats(references), k, None, tiles)
+
+
+def search(queries: Dense, references: Dense, k: int, own: Any, tiles: Any = None) -> tuple[Any, Dense]:
     """`own`, unless None, holds for each query a reference to leave out. Ties go to the lower reference."""
-    (n, width), n_references = queries.shape, len(references)
+    n, width = queries.shape
     rows, lengths = cp.empty((n, k), np.int32), cp.empty((n, k), np.float32)
-    step = memory.rows_per_chunk(n, 4 * n_references)
-    squares = cp.empty((step, n_references), np.float32)
-    for first in range(0, n, step):
-        span, height = slice(first, first + step), min(step, n - first)
-        n_tiles = -(-height // TILE) * -(-n_references // TILE)
-        launch("distances", n_tiles, queries[span], references, height, n_references, width, squares)
-        left_out = None if own is None else own[span]
-        launch("select_nearest", height, squares, None, left_out, n_references, k, rows[span], lengths[span])
+    n_tiles = -(-n // HEIGHT) if tiles is None else len(tiles) // 4
+    launch("nearest", n_tiles, queries, references, width, tiles, n, len(references), own, k, rows, lengths)
     return rows, lengths
 
 
@@ -56,5 +59,5 @@ def search_among(candidates: Any, queries: Dense, references: Dense, k: int, own
     rows, lengths = cp.empty((n, k), np.int32), cp.empty((n, k), np.float32)
     squares = cp.empty((n, n_each), np.float32)
     launch("candidate_distances", squares.size, queries, references, candidates, n, n_each, queries.shape[1], squares)
-    launch("select_nearest", n, squares, candidates, own, n_each, k, rows, lengths)
+    launch("select_nearest", squares.size, squares, candidates, own, n, n_each, k, rows, lengths)
     return rows, lengths

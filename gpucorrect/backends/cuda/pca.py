@@ -1,5 +1,7 @@
 """PCA with cuBLAS."""
 
+from functools import partial
+
 import numpy as np
 
 from gpucorrect.backends.krylov import krylov_pca
@@ -16,11 +18,14 @@ def pca(backend: Backend, block: Block, n_components: int, seed: int) -> Compone
     step = max(TILE_VALUES // n_columns, 1)
     tiles = [backend.row_range(block, slice(first, min(first + step, n_rows))) for first in range(0, n_rows, step)]
 
-    def times_gram(q: Dense) -> Dense:
-        total = backend.xp.zeros(q.shape, np.float32)
+    def times_gram(q: Dense | None) -> Dense:
+        """None stands for the identity."""
+        total = backend.xp.zeros((n_columns, n_columns) if q is None else q.shape, np.float32)
         for tile in tiles:
             centered = backend.dense(tile) - mean
-            total += centered.T @ (centered @ q)
+            total += centered.T @ (centered if q is None else centered @ q)
         return total
 
-    return krylov_pca(backend, times_gram, mean, n_rows, n_components, seed)
+    # One large product costs a GPU less than filling in the tiles again for every step.
+    times = partial(backend.xp.matmul, times_gram(None)) if n_columns**2 <= TILE_VALUES else times_gram
+    return krylov_pca(backend, times, mean, n_rows, n_components, seed)

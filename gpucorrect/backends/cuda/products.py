@@ -3,9 +3,9 @@
 import cupy as cp
 import numpy as np
 
-from gpucorrect.backends.cuda.arrays import floats, is_sparse, terms
+from gpucorrect.backends.cuda.arrays import csr, floats, is_sparse, terms
 from gpucorrect.backends.cuda.launch import launch, launch_on
-from gpucorrect.backends.protocol import Block, Dense, Sparse
+from gpucorrect.backends.protocol import Block, Dense, Labels, Sparse
 
 
 def project(block: Block, loadings: Dense) -> Dense:
@@ -13,6 +13,13 @@ def project(block: Block, loadings: Dense) -> Dense:
     out = cp.empty((n, n_out), np.float32)
     launch_on(block, "project", n, n, floats(loadings), n_out, out)
     return out
+
+
+def grouping(labels: Labels, n_groups: int) -> Sparse:
+    labels, n = cp.ascontiguousarray(labels, np.int32), len(labels)
+    parts = cp.empty(n, np.float32), cp.empty(n, np.int32), cp.empty(n_groups + 1, np.int32)
+    launch("group_starts", max(n, n_groups + 1), labels, cp.argsort(labels, kind="stable"), n, n_groups, *parts)
+    return csr(*parts, (n_groups, n))
 
 
 def grouped_sums(groups: Sparse, block: Block, out: Dense | None = None) -> Dense:

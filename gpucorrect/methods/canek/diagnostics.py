@@ -1,61 +1,52 @@
-"""Tables that say what each merge did."""
-
-from typing import Any
+"""Tables that say what was done to each batch and cluster."""
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 from scipy.sparse.csgraph import breadth_first_order
 
-from gpucorrect.backends.protocol import Dense, Indices
-from gpucorrect.methods.canek.clusters import averaging_matrix
-from gpucorrect.methods.canek.ledger import Ledger
-from gpucorrect.methods.canek.overlap import Overlap
-from gpucorrect.methods.canek.runs import Runs
+from gpucorrect.backends.protocol import Backend, Indices
+from gpucorrect.methods.canek.correction import Correction, Estimate
 from gpucorrect.methods.design import Design
 
 
-def diagnose(design: Design, ledger: Ledger, weights: sp.csr_matrix, embedding: Dense, shifts: Dense) -> dict[str, Any]:
-    """`shifts` are clusters x dimensions of the final `embedding`."""
-    backend, runs, overlap = ledger.backend, Runs(ledger.joined("n_clusters")), ledger.joined("overlap")
-    labels = np.full(design.n_cells, ledger.n_clusters)
-    labels[ledger.joined("rows")] = ledger.joined("labels")
-    averaging, shifts = averaging_matrix(labels, ledger.n_clusters + 1)[:-1], backend.to_host(shifts)
-    centers = backend.to_host(backend.grouped_sums(backend.asarray(averaging), embedding))
-
-    merged = {code: design.batches[code] for code in ledger.joined("batches").tolist()}
-    fixed = list(dict.fromkeys(batch.name for code, batch in enumerate(design.batches) if code not in merged))
-    names = np.array([batch.name for batch in merged.values()], object)
-    firsts, cells, pairs = runs.offsets[:-1], np.bincount(labels)[: ledger.n_clusters], ledger.joined("pairs")
-    sizes = np.add.reduceat(cells, firsts)
-    merges = {
+def diagnosed(backend: Backend, design: Design, found: Estimate) -> Correction:
+    batches, clusters, shifts = found.batches, found.clusters, backend.to_host(found.shifts)
+    moved = {code: design.batches[code] for code in batches.codes.tolist()}
+    fixed = list(dict.fromkeys(batch.name for code, batch in enumerate(design.batches) if code not in moved))
+    names = np.array([batch.name for batch in moved.values()], object)
+    firsts, owners = clusters.batches.offsets[:-1], clusters.batches.owners.astype(np.int64)
+    sizes = np.add.reduceat(clusters.cells, firsts)
+    of_batches = {
         "batch": names,
-        "level": [batch.level for batch in merged.values()],
+        "level": [batch.level for batch in moved.values()],
         "cells": sizes,
-        "clusters": runs.sizes,
-        "pairs": np.add.reduceat(pairs, firsts),
-        "paired_share": ledger.joined("paired_share"),
-        "shift": np.linalg.norm(np.add.reduceat(shifts * cells[:, None], firsts), axis=1) / sizes,
-        "ambiguous": overlap >= Overlap.UNCLEAR,
-        "kept_apart": overlap == Overlap.NONE,
+        "clusters": clusters.batches.sizes,
+        "pairs": np.add.reduceat(clusters.pairs, firsts),
+        "paired_share": batches.paired_share,
+        "shift": np.linalg.norm(np.add.reduceat(shifts * clusters.cells[:, None], firsts), axis=1) / sizes,
+        "ambiguous": batches.ambiguous,
+        "kept_apart": batches.kept_apart,
+        "group": batches.group,
     }
-    clusters = {
-        "merge": runs.batch,
-        "batch": names[runs.batch],
-        "cells": cells,
-        "pairs": pairs,
-        "trust": ledger.joined("trust"),
+    of_clusters = {
+        "merge": owners,
+        "batch": names[owners],
+        "cells": clusters.cells,
+        "pairs": clusters.pairs,
+        "trust": clusters.trust,
         "shift": np.linalg.norm(shifts, axis=1),
-        "parent": _parents(ledger.joined("edges"), firsts, len(cells)),
+        "parent": _parents(clusters.edges, firsts, len(shifts)),
     }
-    return {
+    diagnostics = {
         "reference": fixed,
         "order": list(dict.fromkeys([*fixed, *names])),
-        "merges": pd.DataFrame(merges),
-        "clusters": pd.DataFrame(clusters),
-        "centers": centers - (averaging @ weights) @ shifts,
+        "merges": pd.DataFrame(of_batches),
+        "clusters": pd.DataFrame(of_clusters),
+        "centers": backend.to_host(found.centers),
         "shifts": shifts,
     }
+    return Correction(found.embedding, found.weights, found.vectors, diagnostics, found.components)
 
 
 def _parents(edges: Indices, roots: Indices, n_clusters: int) -> Indices:

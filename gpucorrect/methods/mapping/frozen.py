@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from gpucorrect.backends.counts import Cell
 from gpucorrect.backends.protocol import Backend, Dense, Indices
 from gpucorrect.matrix.corrected import CorrectedMatrix
-from gpucorrect.methods.canek.sketch import sketch
+from gpucorrect.methods.common.sketch import sketch_one
 from gpucorrect.methods.expression.partition import Atlas
 
 Array = NDArray[np.float32]
@@ -80,7 +80,7 @@ def freeze(
 ) -> Frozen:
     """`order` is a random order of the cells, and `pca` its genes, mean and loadings. The matrix is read once."""
     backend, xp = expression.matrix.backend, expression.matrix.backend.xp
-    rows = order[sketch(backend, backend.take(embedding, order), SKETCH_CELLS)]
+    rows = order[sketch_one(backend, backend.take(embedding, order), SKETCH_CELLS)]
     points = backend.take(embedding, rows)
     groups = _small_groups(backend, points)
     averaging, first = _averaging(groups[np.argsort(rows)]).tocsc(), 0
@@ -116,7 +116,7 @@ def _averaging(groups: Indices) -> sp.csr_matrix:
 def _small_groups(backend: Backend, points: Dense) -> Indices:
     """A few steps of k-means, from seeds that include the rare populations."""
     n_groups = min(max(len(points) // CELLS_PER_GROUP, 1), MOST_GROUPS)
-    centers = backend.take(points, sketch(backend, points, n_groups))
+    centers = backend.take(points, sketch_one(backend, points, n_groups))
     for _ in range(4):
         groups = np.unique(backend.to_host(backend.neighbors(points, centers, 1)[0])[:, 0], return_inverse=True)[1]
         centers = backend.grouped_sums(backend.asarray(_averaging(groups)), points)

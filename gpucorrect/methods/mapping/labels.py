@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from gpucorrect.backends.protocol import Backend, Dense, Indices
-from gpucorrect.methods.canek.shape import TINY, Floats, ramp
+from gpucorrect.methods.common.geometry import TINY, Floats, ramp
 from gpucorrect.methods.mapping.frozen import SKETCH_CELLS, Array
 
 VOTERS = 15

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gpucorrect.backends.protocol import Dense, Indices
 from gpucorrect.matrix import Matrix
-from gpucorrect.methods.canek.shape import TINY
+from gpucorrect.methods.common.geometry import TINY
 from gpucorrect.methods.design import Design
 from gpucorrect.methods.mapping.frozen import Array, Frozen
 from gpucorrect.methods.pca import fit_pca

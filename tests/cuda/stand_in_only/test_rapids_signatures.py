@@ -60,6 +60,7 @@ def test_calls_bind_to_the_real_signatures(monkeypatch):
     for call in CALLS:
         monkeypatch.setattr(*call[:2], checking(call))
     monkeypatch.delenv("GPUCORRECT_RAPIDS", raising=False)
+    monkeypatch.setattr("gpucorrect.backends.cuda.backend.SMALL_SEARCH", 0)
     backend = get_backend("cuda")
     points = backend.asarray(blobs(np.random.default_rng(0), 40, 2)[0])
     backend.pca(points, 2, 0)

@@ -7,6 +7,7 @@ import sys
 
 import cupy as cp
 import numpy as np
+import pylibcugraph
 import pytest
 import scipy.sparse as sp
 from backends.samples import blobs
@@ -121,7 +122,30 @@ def test_a_round_of_pairing_waits_once(gpu_provider):
     backend.mutual_pairs(cells[:20], cells[20:], 5, 5)
     medians = backend.batched_median(backend.grouped_sums(weights, cells), np.arange(61))
     backend.apply(cells, weights, medians)
-    assert (state.launches - launches, state.waits - waits) == (8, 1)
+    assert (state.launches - launches, state.waits - waits) == (6, 1)
+
+
+def test_budget_of_the_default_holds_and_hardly_grows_with_batches(gpu):
+    budget = runpy.run_path(str(TESTS.parent / "bench" / "budget.py"))
+    few, many = (budget["count"](budget["simulated"](480, n_batches, 30), n_pcs=8) for n_batches in (3, 24))
+    for name in ("launches", "reads", "uploads"):
+        assert few[name] - 5 <= many[name] <= min(few[name] + 5, budget["LIMITS"][name]), name
+
+
+def test_rapids_gets_one_louvain_call_and_one_forest_for_all_batches(monkeypatch):
+    calls = []
+    for name in ("louvain", "minimum_spanning_tree"):
+        real = getattr(pylibcugraph, name)
+        monkeypatch.setattr(pylibcugraph, name, lambda *args, f=real: calls.append(f.__name__) or f(*args))
+    monkeypatch.delenv("GPUCORRECT_RAPIDS", raising=False)
+    gpucorrect.canek(gpucorrect.datasets.simulate(400, 5, n_genes=30), n_pcs=8, device="cuda", expression="none")
+    assert calls == ["louvain", "minimum_spanning_tree"]
+
+
+def test_cupy_alone_needs_no_igraph(gpu, monkeypatch):
+    monkeypatch.setitem(sys.modules, "igraph", None)
+    adata = gpucorrect.canek(gpucorrect.datasets.simulate(200, 2, n_genes=30), n_pcs=8, device="cuda", copy=True)
+    assert adata.uns["canek"]["providers"]["louvain"] == "cupy"
 
 
 def test_gpu_benchmark_runs_and_writes_its_results(tmp_path, monkeypatch):
@@ -130,4 +154,5 @@ def test_gpu_benchmark_runs_and_writes_its_results(tmp_path, monkeypatch):
     assert runpy.run_path(str(TESTS.parent / "bench" / "gpu.py"))["main"]() == 0
     rows = json.loads((tmp_path / "gpu.json").read_text())["rows"]
     assert [row["name"] for row in rows[:2]] == ["200x2 cpu", "200x2 cupy"]
-    assert rows[1]["profile"]["mutual_pairs"] > 0
+    assert rows[1]["profile"]["segment_neighbors"] > 0
+    assert rows[1]["plain_pca_seconds"] > 0

@@ -13,7 +13,7 @@ from emulator import Emulator
 
 from cupy import cuda
 from cupy._array import OFFERED, function, ndarray, unwrap, wrap
-from cupy.cuda import state
+from cupy.cuda import device_work, state
 
 __all__ = [
     *("RawKernel", "array", "asarray", "asnumpy", "empty", "empty_like", "from_dlpack", "get_default_memory_pool"),
@@ -27,6 +27,7 @@ bool_, float32, float64, inf = np.bool_, np.float32, np.float64, np.inf
 int32, int64, uint32 = np.int32, np.int64, np.uint32
 
 
+@device_work
 def empty(shape, dtype=float, order="C"):
     array = np.empty(shape, dtype, order)
     moved = wrap(array)
@@ -38,8 +39,10 @@ def empty_like(prototype, dtype=None):
     return empty(unwrap(prototype).shape, dtype or prototype.dtype)
 
 
+@device_work
 def asarray(a, dtype=None, order="K"):
     if not isinstance(a, ndarray):
+        state.uploads += 1
         return wrap(np.array(a, dtype, order=order))
     if a.device.id != state.device:
         return wrap(np.array(a._values, dtype, order=order))
@@ -66,6 +69,7 @@ class RawKernel:
     def __init__(self, code, name):
         self.code, self.name = code, name
 
+    @device_work
     def __call__(self, grid, block, args):
         if {type(grid), type(block), type(args)} != {tuple}:
             raise TypeError("grid, block and args must be tuples")

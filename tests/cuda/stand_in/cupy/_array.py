@@ -6,11 +6,15 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from cupy.cuda import Device, allocate, state
+from cupy.cuda import Device, allocate, device_work, state
 
 _LINES = (Path(__file__).parent / "offered.txt").read_text().splitlines()
 OFFERED = {name: rest for name, *rest in map(str.split, _LINES)}
 """Names and parameters, as real CuPy has them."""
+
+
+WAITING = {"bincount", "flatnonzero", "nonzero", "ndarray.nonzero", "unique"}
+"""The size of their result depends on the values, so CuPy reads it back."""
 
 
 def unwrap(value):
@@ -39,6 +43,7 @@ def wrap(value, device=None):
     return array
 
 
+@device_work
 def _call(name, work, args, kwargs):
     parameters = OFFERED[name]
     positional = parameters[: parameters.index("*")] if "*" in parameters else parameters
@@ -55,6 +60,10 @@ def _call(name, work, args, kwargs):
         kwargs = {**kwargs, "kind": "stable"}
     with np.errstate(all="ignore"):  # a GPU never warns
         result = work(*unwrap(args), **{key: unwrap(value) for key, value in kwargs.items()})
+    source = args[0]._values if args and isinstance(args[0], ndarray) else None
+    is_view = isinstance(result, np.ndarray) and source is not None and np.may_share_memory(result, source)
+    state.operations += not is_view or given.get("out") is not None or name in ("ndarray.fill", "ndarray.sort")
+    state.waits += name in WAITING
     for argument in (*args, *kwargs.values()):
         if isinstance(argument, ndarray) and argument._values is result:
             return argument
@@ -77,6 +86,8 @@ def _index(key):
     """CuPy does take host arrays as indices."""
     if isinstance(key, tuple):
         return tuple(map(_index, key))
+    state.uploads += isinstance(key, np.ndarray | list)
+    state.waits += isinstance(key, np.ndarray | ndarray) and key.dtype == bool
     return key if isinstance(key, np.ndarray) else unwrap(key)
 
 
@@ -107,11 +118,15 @@ class ndarray:
     def __cuda_array_interface__(self):
         return {"shape": self.shape, "typestr": self.dtype.str, "data": (self._values.ctypes.data, False), "version": 3}
 
+    @device_work
     def get(self):
         state.waits += 1
+        state.bytes_to_host += self.nbytes
         return self._values.copy()
 
+    @device_work
     def set(self, arr):
+        state.uploads += 1
         if not isinstance(arr, np.ndarray) or (arr.dtype, arr.shape) != (self.dtype, self.shape):
             raise TypeError("Only a NumPy array of the same type and shape can be set")
         unwrap(self)[...] = arr
@@ -148,10 +163,14 @@ class ndarray:
     def __reduce__(self):
         return wrap, (self.get(),)
 
+    @device_work
     def __getitem__(self, key):
+        state.operations += not _is_view(key)
         return wrap(self._values[key], self.device) if _is_view(key) else wrap(unwrap(self)[_index(key)])
 
+    @device_work
     def __setitem__(self, key, value):
+        state.operations += 1
         unwrap(self)[_index(key)] = unwrap(value)
 
     def __dlpack__(self, **kwargs):
@@ -182,7 +201,9 @@ def _method(name):
 
 
 def _operator(name):
+    @device_work
     def operate(self, *other):
+        state.operations += 1
         if any(isinstance(value, list | tuple) for value in other):
             raise TypeError(f"Unsupported type {type(other[0])}")
         with np.errstate(all="ignore"):

@@ -15,7 +15,11 @@ import numpy as np
 HERE = Path(__file__).parent
 FLAGS = [
     *("-std=c++20", "-O2", "-g1", "-ffp-contract=off", "-Wall", "-Werror", "-Wno-unknown-pragmas"),
-    *("-fsanitize=address,bounds,shift,signed-integer-overflow", "-fno-sanitize-recover=all"),
+    *(
+        ["-O3", "-DONE_ORDER"]  # for counting on large inputs, where the checks would take hours
+        if os.environ.get("GPUCORRECT_STAND_IN_UNCHECKED")
+        else ["-fsanitize=address,bounds,shift,signed-integer-overflow", "-fno-sanitize-recover=all"]
+    ),
     *(["-mfma", "-fcf-protection=none"] if platform.machine() == "x86_64" else []),
 ]
 

@@ -56,10 +56,12 @@ void launch(std::index_sequence<i...>) {
   (arguments[i].template receive<P>(), ...);
   thread_body = [] { kernel(arguments[i].template as<P>(reversed)...); };
   run_grid(reversed = false);
-  run_grid(reversed = true);
   const Argument* end = arguments + sizeof...(P);
+#ifndef ONE_ORDER
+  run_grid(reversed = true);
   for (const Argument* a = arguments; a < end; a++)
     if (a->writable && memcmp(a->buffers[0], a->buffers[1], a->word)) fail("the result depends on the thread order");
+#endif
   putchar('.');
   for (const Argument* a = arguments; a < end; a++) {
     if (a->writable) fwrite(a->buffers[0], a->word, 1, stdout), free(a->buffers[1]);

@@ -1,6 +1,8 @@
 """Two GPUs, with counters and limits that tests can read and set through `state`."""
 
 import threading
+import time
+from functools import wraps
 from types import SimpleNamespace
 
 __all__ = ["Device", "MemoryPool", "get_allocator", "set_allocator"]
@@ -9,7 +11,11 @@ N_GPUS, MEMORY_BYTES = 2, 16 << 30
 
 
 class _State:
-    launches = waits = 0
+    launches = operations = waits = uploads = bytes_to_host = 0
+    """Own kernels, CuPy's operations, blocking reads and transfers."""
+    seconds = 0.0
+    """Spent in the stand-in, on what a GPU would do."""
+    _busy = False
     pool_limit = 0
     allocator = None
     _thread = threading.local()
@@ -24,6 +30,22 @@ class _State:
 
 
 state = _State()
+
+
+def device_work(function):
+    """Its time is not the host's."""
+
+    @wraps(function)
+    def timed(*args, **kwargs):
+        if state._busy:
+            return function(*args, **kwargs)
+        state._busy, start = True, time.perf_counter()
+        try:
+            return function(*args, **kwargs)
+        finally:
+            state._busy, state.seconds = False, state.seconds + time.perf_counter() - start
+
+    return timed
 
 
 class OutOfMemoryError(MemoryError):

@@ -2,6 +2,7 @@
 
 import cupy
 import scipy.sparse
+from cupy.cuda import device_work, state
 
 __all__ = ["coo_matrix", "csc_matrix", "csr_matrix", "hstack", "issparse", "spmatrix", "vstack"]
 
@@ -12,6 +13,10 @@ class spmatrix:
     def __init__(self, arg1, shape=None, dtype=None, copy=False):
         if isinstance(arg1, spmatrix) and arg1.format == self.format and not copy:
             self.data, self.indices, self.indptr, self._shape = arg1.data, arg1.indices, arg1.indptr, arg1.shape
+            return
+        if isinstance(arg1, tuple) and len(arg1) == 2 and not isinstance(arg1[1], tuple):  # a shape
+            self.data, self.indices = cupy.empty(0, dtype or float), cupy.empty(0, cupy.int32)
+            self.indptr, self._shape = cupy.zeros(arg1[self.format == "csc"] + 1, cupy.int32), tuple(map(int, arg1))
             return
         if isinstance(arg1, tuple) and len(arg1) == 3:
             arg1 = tuple(part.get() for part in arg1)
@@ -34,8 +39,12 @@ class spmatrix:
         return self.data.size
 
     @property
+    @device_work
     def has_canonical_format(self):
-        return self.get().has_canonical_format
+        """CuPy runs a kernel, and reads one flag back."""
+        parts = (part._values for part in (self.data, self.indices, self.indptr))
+        state.operations += 1
+        return bool(cupy.full((), self._on_host(tuple(parts), shape=self.shape).has_canonical_format).all())
 
     def get(self):
         data, indices, indptr = self.data.get(), self.indices.get(), self.indptr.get()

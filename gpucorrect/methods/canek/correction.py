@@ -1,0 +1,62 @@
+"""What both flavors find."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpucorrect.backends.protocol import Components, Dense, Indices, Sparse
+from gpucorrect.methods.common.geometry import Floats
+from gpucorrect.methods.common.segments import Segments
+
+
+class BatchFacts(NamedTuple):
+    """On the host, for each batch that is not fixed. See `uns[key]["merges"]`."""
+
+    codes: Indices
+    paired_share: Floats
+    ambiguous: NDArray[np.bool_]
+    kept_apart: NDArray[np.bool_]
+    group: Indices
+
+
+class ClusterFacts(NamedTuple):
+    """On the host, for each cluster of those batches. See `uns[key]["clusters"]`."""
+
+    batches: Segments
+    cells: Indices
+    pairs: Indices
+    trust: Floats
+    edges: Indices
+    """Of the trees, as pairs of clusters."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """`embedding` is the input plus `weights @ shifts`."""
+
+    embedding: Dense
+    weights: Sparse
+    """Cells x clusters. The rows of fixed batches are empty."""
+    shifts: Dense
+    """Clusters x dimensions."""
+    centers: Dense
+    """The same, of the uncorrected clusters."""
+    batches: BatchFacts
+    clusters: ClusterFacts
+    vectors: Dense | None = None
+    """Clusters x genes, from the paper flavor."""
+    components: Components | None = None
+    """What takes expression to the embedding, if it was made from expression."""
+
+
+@dataclass(frozen=True)
+class Correction:
+    """An `Estimate`, with its facts as tables."""
+
+    embedding: Dense
+    weights: Sparse
+    vectors: Dense | None
+    diagnostics: dict[str, Any]
+    components: Components | None

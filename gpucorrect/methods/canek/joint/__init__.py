@@ -1,0 +1,1 @@
+"""The default estimator: all batches at once. docs/model.md has its equations, under the same names."""

@@ -1,0 +1,101 @@
+"""From the links to one vector for each cluster, such that the batches meet in the middle."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+from scipy.linalg import cho_factor, cho_solve
+from scipy.sparse.csgraph import connected_components
+
+from gpucorrect.backends.protocol import Backend, Dense, Indices
+from gpucorrect.methods.canek.joint.links import Links
+from gpucorrect.methods.canek.joint.pairs import MEDIAN_SOFTENING
+from gpucorrect.methods.canek.joint.schedule import OVERRULED, Schedule
+from gpucorrect.methods.canek.joint.tuning import Tuning
+from gpucorrect.methods.common.geometry import Floats, squared_lengths
+
+REWEIGHTINGS = 6
+LINKED = 0.1
+"""The strength from which a link joins two batches. Overruled links end far below it."""
+LOOSE, PINNED = 1e-6, 1e6
+"""The pull towards zero of a batch that moves, which picks the middle, and of a fixed one."""
+
+
+class Consensus(NamedTuple):
+    """On the host, with a row for each batch: a system this small is solved there before a GPU solver has started."""
+
+    shifts: Floats
+    """x dimensions, in radii."""
+    strengths: Floats
+    """x partners: how far each link is accepted and agrees with the others, from 0 to 1."""
+    groups: Indices
+    """Batches that links join have the same."""
+    sure: NDArray[np.bool_]
+    """Whether one of its links is accepted in full."""
+
+
+def find_consensus(observed: Floats, acceptance: Floats, schedule: Schedule, tuning: Tuning) -> Consensus:
+    """`observed` and `acceptance` are the links' `shifts` and `acceptance`."""
+    partners, acceptance = schedule.partners, acceptance * schedule.is_link
+    shifts = _batch_shifts(observed, acceptance, schedule, tuning)
+    misfit = squared_lengths(np, observed - shifts[:, None] + shifts[partners])
+    strengths = acceptance * np.exp(-misfit / tuning.bandwidth)
+    sure, (tails, slots) = np.zeros(len(shifts), bool), np.nonzero((acceptance == 1) & (strengths > LINKED))
+    sure[tails] = sure[partners[tails, slots]] = True
+    return Consensus(shifts, strengths, _linked_groups(strengths, schedule), sure)
+
+
+def cluster_vectors(backend: Backend, links: Links, consensus: Consensus, schedule: Schedule, tuning: Tuning) -> Dense:
+    """Batches x clusters x dimensions, in radii.
+
+    What a link leaves open at a cluster is averaged over the partners that have its cells, and the batch itself.
+    """
+    xp, say = backend.xp, schedule.says(tuning)
+    say = np.where(schedule.fixed, say.max() / OVERRULED, say)
+    own, theirs, shifts, closed = (
+        backend.asarray(array.astype(np.float32))
+        for array in (
+            say[:, None],
+            (consensus.strengths * say[schedule.partners])[:, :, None],
+            consensus.shifts[:, None],
+            consensus.shifts[:, None] - consensus.shifts[schedule.partners],
+        )
+    )
+    weights = theirs / (links.support + tuning.prior)
+    weights *= links.trust / (own + (weights * links.support).sum(axis=1))[:, None]
+    departures = xp.einsum("bpc,bpcd->bcd", weights, links.differences)
+    return shifts + departures - (weights * links.support).swapaxes(1, 2) @ closed
+
+
+def _batch_shifts(observed: Floats, acceptance: Floats, schedule: Schedule, tuning: Tuning) -> Floats:
+    """Differences of shifts are fitted to the links, or to zero as far as those are refused.
+
+    The fit is by least absolute errors, so a link is either met or overruled: none leaves two batches half merged.
+    """
+    n, say = len(observed), schedule.says(tuning)
+    tails, heads = np.arange(n).repeat(schedule.partners.shape[1]), schedule.partners.ravel()
+    signs, links = np.repeat([1.0, -1.0], len(tails)), np.tile(np.arange(len(tails)), 2)
+    incidence = sp.csr_matrix((signs, (links, np.append(tails, heads))), (len(tails), n))
+    observed, acceptance = observed.reshape(len(tails), -1).astype(np.float64), acceptance.ravel()
+    precision = say[tails] * say[heads] / say.mean() ** 2
+    pull = np.diag(np.where(schedule.fixed, PINNED, LOOSE * schedule.masses / schedule.masses.mean()))
+
+    met, held = accepted, refused = precision * acceptance, precision * (1 - acceptance) * tuning.doubt
+    for _ in range(REWEIGHTINGS):
+        laplacian = (incidence.T @ sp.diags(met + held) @ incidence).toarray() + pull
+        shifts = cho_solve(cho_factor(laplacian, overwrite_a=True), incidence.T @ (met[:, None] * observed))
+        closed = incidence @ shifts
+        held = refused / np.sqrt(squared_lengths(np, closed) + MEDIAN_SOFTENING)
+        closed -= observed
+        met = accepted / np.sqrt(squared_lengths(np, closed) + MEDIAN_SOFTENING)
+    return shifts
+
+
+def _linked_groups(strengths: Floats, schedule: Schedule) -> Indices:
+    """A level's fixed batches count as joined."""
+    batches, slots = np.nonzero(strengths > LINKED)
+    n, fixed = len(strengths), np.flatnonzero(schedule.fixed)
+    ends = np.append(batches, fixed), np.append(schedule.partners[batches, slots], n + schedule.levels[fixed])
+    graph = sp.csr_matrix((np.ones(len(ends[0])), ends), (2 * n, 2 * n))
+    return np.unique(connected_components(graph, directed=False)[1][:n], return_inverse=True)[1]

@@ -1,0 +1,70 @@
+"""What each batch observes of each of its partners."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpucorrect.backends.protocol import Backend, Dense, Indices
+from gpucorrect.methods.canek.joint.clusters import Layouts
+from gpucorrect.methods.canek.joint.pairs import Pairing, Side
+from gpucorrect.methods.canek.joint.schedule import Schedule
+from gpucorrect.methods.canek.joint.trust import cluster_trust, link_acceptance, typical_length
+from gpucorrect.methods.canek.settings import Settings
+
+USUAL_NEIGHBORS = Settings().n_neighbors
+NO_TRUST = 1e-9
+"""Keeps a median defined where no cluster is trusted."""
+
+
+class Links(NamedTuple):
+    """Each field starts with batches x partners. Lengths are in radii."""
+
+    shifts: Dense
+    """x dimensions: the median difference of the trusted pairs."""
+    acceptance: Dense
+    support: Dense
+    """x clusters: the trusted pairs at and around each cluster, in votes."""
+    trust: Dense
+    """x clusters."""
+    differences: Dense
+    """x clusters x dimensions: the sum of those pairs."""
+
+
+def observe_links(
+    backend: Backend, layouts: Layouts, n_clusters: Indices, schedule: Schedule, settings: Settings
+) -> Links:
+    """Links are independent, so they go through in tiles, each padded only as far as its own batches need."""
+    xp, tuning, partners, (_, most, n_dims) = backend.xp, settings.tuning, schedule.partners, layouts.centers.shape
+    ends = np.stack([np.arange(len(partners)).repeat(partners.shape[1]), partners.ravel()])
+    order = np.lexsort(n_clusters[ends[::-1]])
+    ends = ends[:, order]
+    # The layout of a small batch cannot show much, so less is asked of it.
+    free_shifts = tuning.free_shift + tuning.shift_if_small / np.sqrt(schedule.cells.sizes[ends].min(axis=0))
+    plan, free_shifts = backend.asarray(np.vstack([order, ends])), backend.asarray(free_shifts.astype(np.float32))
+    nearness, kin = layouts.nearness(xp, tuning.bandwidth), layouts.nearness(xp, tuning.population)
+    softness = tuning.softness * settings.n_neighbors / USUAL_NEIGHBORS
+    shapes = (n_dims,), (), (most,), (most,), (most, n_dims)
+    links = Links(*(xp.zeros((partners.size, *shape), np.float32) for shape in shapes))
+
+    def observe(tile: slice) -> None:
+        (rows, batches, others), (n_own, n_other) = plan[:, tile], n_clusters[ends[:, tile]].max(axis=1).tolist()
+        own, other = (
+            Side(layouts.centers[:, :n][which], layouts.noise[:, :n][which], layouts.votes[:, :n][which])
+            for which, n in ((batches, n_own), (others, n_other))
+        )
+        kernels = (kernel[:, :n_own, :n_own][batches] for kernel in (nearness, kin))
+        pairing = Pairing(backend, own, other, next(kernels), next(kernels), softness, tuning)
+        pairs = pairing.find()
+        trust, length = cluster_trust(pairing, pairs)
+        if settings.filter_pairs:
+            trust *= typical_length(xp, pairs)
+        weights = pairs.support * (trust + NO_TRUST)
+        pooling = pairing.nearness * weights[:, None]
+        links.shifts[rows] = pairing.median(pairs.differences, pairing.by_population(weights))[:, 0]
+        links.acceptance[rows] = link_acceptance(pairing, pairs, weights, length, free_shifts[tile])
+        links.support[:, :n_own][rows], links.trust[:, :n_own][rows] = pooling.sum(axis=2), trust
+        links.differences[:, :n_own][rows] = pooling @ pairs.differences
+
+    step = max(backend.tile_values // (int(np.median(n_clusters)) * max(most, n_dims)), 1)
+    backend.map(observe, [slice(first, first + step) for first in range(0, partners.size, step)])
+    return Links(*(field.reshape(*partners.shape, *field.shape[1:]) for field in links))
