@@ -3,7 +3,7 @@
 // Then it draws the same values again, and writes each at the rank of its bit.
 // Threads per item: 32
 
-enum { UNIT, TOTAL, KEY = 3, CLUSTER = 7, GROUP, SCALE, GAIN, FACTOR, N_FIELDS = 13 };  // as in `Cell`
+enum { UNIT, TOTAL, KEY = 3, CLUSTER = 7, GROUP, SCALE, GAIN, EXPOSURE, FACTOR, N_FIELDS = 14 };  // as in `Cell`
 constexpr int N_BANDS = 11, EXACT_MEAN = 5, EXACT_TERMS = 14;
 constexpr unsigned STEP = 0x9E3779B1u;
 
@@ -66,7 +66,8 @@ extern "C" __global__ void redraw(BLOCK, Count n_rows, const float* cells,
   const Count group = Count(cell[GROUP]), cluster = group < 0 ? 0 : Count(cell[CLUSTER]);
   const float *ratios = all_ratios + (group < 0 ? 0 : group) * n_genes, *sources = all_sources + 2 * cluster * n_genes;
   const float log_base_in = base_in, log_base_out = base_out, factor = cell[FACTOR];
-  const float per_unit = 1 / cell[UNIT], scale = cell[SCALE], gain = cell[GAIN], depth = cell[TOTAL] * per_unit * gain;
+  const float per_unit = 1 / cell[UNIT], scale = cell[SCALE], gain = cell[GAIN];
+  const float depth = cell[TOTAL] * per_unit * cell[EXPOSURE];
   unsigned key = scramble(unsigned(cell[KEY]));
   for (Count at = row.begin + lane; at < row.end; at += WARP) {
     const float value = values[at];
@@ -78,7 +79,7 @@ extern "C" __global__ void redraw(BLOCK, Count n_rows, const float* cells,
     const float linear = log_base_in != 0 ? expm1f(fminf(value * log_base_in, 80.0f)) : value;
     const float count = linear * per_unit, pieces = fmaxf(rintf(count), 1.0f);
     float share = ratio > 0 ? (scale - ratio) / ratio : 0;
-    if (share > 0) share *= sources[2 * gene + 1] + depth * sources[2 * gene] / ((share + 1) * count);
+    if (share > 0) share *= sources[2 * gene + 1] + depth * sources[2 * gene] * ratio / count;
     // Thinning draws whichever are fewer, the counts that go or those that stay.
     const float chance = fmaxf(fminf(-share, 1 + share), 0.0f), luck = uniform(scramble(key + unsigned(gene) * STEP));
     const float drawn = count_quantile(pieces * fmaxf(share, chance), chance, luck);
@@ -98,7 +99,7 @@ extern "C" __global__ void redraw(BLOCK, Count n_rows, const float* cells,
       if (place >= end) continue;
       const int gene = all_orders[cluster * n_genes + place], column = column_of[gene];
       const float ratio = ratios[gene], luck = uniform(bits);
-      const float mean = (scale - ratio) * sources[2 * gene] * (depth / scale), weighted = mean * stride;
+      const float mean = (scale - ratio) * sources[2 * gene] * depth, weighted = mean * stride;
       if (weighted + luck < 1 || !(ratio > 0) || column < 0 || stored[column / 32] >> column % 32 & 1) continue;
       // A gene that is tried once in `stride` times takes its luck from that share of the upper tail.
       const float drawn =

@@ -20,12 +20,9 @@ from gpucorrect.methods.expression.additive import fit_shifts
 from gpucorrect.methods.expression.base import log_base_of
 from gpucorrect.methods.expression.counts import fit_counts, look_up_tables
 from gpucorrect.methods.expression.partition import Atlas, partition_cells
-from gpucorrect.methods.expression.tally import measure_cells
+from gpucorrect.methods.expression.tally import EXACT_BITS, Reading, measure_cells
 from gpucorrect.methods.expression.tuning import TUNING
 from gpucorrect.methods.scale import log_normalized
-
-LABEL_BITS = 24
-"""Whole numbers that float32 holds exactly."""
 
 
 @dataclass(frozen=True)
@@ -121,16 +118,17 @@ def fit_genes(
     genes[slice(None) if columns is None else columns] = np.arange(matrix.shape[1])
     corrected = ~kept if columns is None else ~kept[columns]
     partition = partition_cells(backend, embedding, design, atlas, seed, TUNING)
+    reading = _reading(values, source, seed)
     tables: dict[str, Any]
     if values.scale == "scaled" or (atlas is not None and atlas.depths is None):
-        cells, on_off = measure_cells(matrix.stored(), partition), {}
+        cells, on_off = measure_cells(matrix.stored(), reading, partition), {}
         tables = {"shifts": fit_shifts(matrix, partition, atlas, TUNING) * corrected}
     else:
-        found = fit_counts(matrix.stored(), source["log_base"], values.scale == "counts", partition, atlas, TUNING)
+        found = fit_counts(matrix.stored(), reading, design, partition, atlas, TUNING)
         tables = {name: backend.to_host(getattr(found, name)) for name in ("ratios", "sources", "depths")}
         tables["ratios"][:, ~corrected] = 0
         cells, on_off = found.cells, _on_off(backend, found.off[: len(design.batches)], design, columns)
-    tables["stamp"] = _finish_cells(cells, values, next(iter(tables.values())), seed)
+    tables["stamp"] = _stamp(cells, next(iter(tables.values())))
     return GeneModel(source, values.summary.total, cells, genes, tables, on_off=on_off)
 
 
@@ -139,15 +137,15 @@ def given_vectors(
 ) -> GeneModel:
     """A method's own additive correction. Genes that a batch did not measure have misled it, and stay as they are."""
     stored, source = values.matrix.stored(), _source(values, design)
-    backend = stored.backend
+    backend, reading = stored.backend, _reading(values, source, 0)
     partition = partition_cells(backend, embedding, design, None, 0, TUNING)
     if values.scale == "scaled":
-        cells = measure_cells(stored, partition)
+        cells = measure_cells(stored, reading, partition)
     else:
-        found = fit_counts(stored, source["log_base"], values.scale == "counts", partition, None, TUNING)
+        found = fit_counts(stored, reading, design, partition, None, replace(TUNING, polished_values=0))
         cells, kept = found.cells, kept | backend.to_host(found.unmeasured.any(axis=0))
     vectors = vectors * backend.asarray(~kept)
-    tables = {"stamp": _finish_cells(cells, values, backend.to_host(vectors), 0)}
+    tables = {"stamp": _stamp(cells, backend.to_host(vectors))}
     return GeneModel(source, values.summary.total, cells, np.arange(len(kept)), tables, weights, vectors)
 
 
@@ -161,13 +159,15 @@ def _source(values: Expression, design: Design) -> dict[str, Any]:
     return input_record(values) | {"log_base": bases[0], "log_base_out": bases[1]}
 
 
-def _finish_cells(cells: Dense, values: Expression, table: NDArray[np.float32], seed: int) -> int:
-    """Fill in what the fit does not know. The stamp ties each cell to its tables, through any subset or join."""
-    backend, factors = values.matrix.backend, values.matrix.factors
-    stamp = zlib.crc32(table.sum(axis=0).tobytes() + table.sum(axis=1).tobytes()) >> (32 - LABEL_BITS)
-    offset = int(np.random.default_rng(seed).integers(1 << LABEL_BITS))
-    cells[:, Cell.KEY] = cells[:, Cell.KEY].astype(np.int32) ^ offset
-    cells[:, Cell.FACTOR] = 1 if factors is None else backend.asarray(factors)
+def _reading(values: Expression, source: dict[str, Any], seed: int) -> Reading:
+    return Reading(
+        source["log_base"], values.scale == "counts", values.matrix.factors, source["log_base_out"] > 0, seed
+    )
+
+
+def _stamp(cells: Dense, table: NDArray[np.float32]) -> int:
+    """It ties each cell to its tables, through any subset or join."""
+    stamp = zlib.crc32(table.sum(axis=0).tobytes() + table.sum(axis=1).tobytes()) >> (32 - EXACT_BITS)
     cells[:, Cell.STAMP] = stamp
     return stamp
 

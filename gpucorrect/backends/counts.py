@@ -37,10 +37,12 @@ class Cell(IntEnum):
     SCALE = 9
     """Counts are multiplied by this over the gene's ratio."""
     GAIN = 10
-    """Its depth afterwards over its depth before."""
-    FACTOR = 11
+    """Corrected counts are divided by this, to bring them back to the cell's scale."""
+    EXPOSURE = 11
+    """Times the cell's counts, a gene's ratio and its profile, this is the count to expect."""
+    FACTOR = 12
     """What normalises its linear values."""
-    STAMP = 12
+    STAMP = 13
     """The same for all the cells and genes of one correction."""
 
 
@@ -103,7 +105,7 @@ class CountOperations(Protocol):
         """The corrected block, as CSR with ascending columns and no stored zero. `cells` is rows x `len(Cell)`.
 
         With r = scale / ratio, a count y is thinned binomially to a mean of r y if r < 1. Otherwise it gains a Poisson
-        count of mean (r - 1) y sources[1] + (1 - 1 / r) depth gain sources[0]. Chance is a hash of the cell's key and
-        the gene. The linear value is then multiplied by factor / gain. Zeros are visited through the
-        bands, so the work follows the stored values.
+        count of mean (r - 1) (y sources[1] + n exposure ratio sources[0]), in a cell of n counts. Chance is a hash of
+        the cell's key and the gene. The linear value is then multiplied by factor / gain. Zeros are visited through
+        the bands, so the work follows the stored values.
         """

@@ -102,7 +102,7 @@ def redrawn(backend, counts, ratios, form="int32", columns=None, encoding=None, 
     """One group in one cluster, whose genes lie in three bands. A third of the missing counts come from the cell."""
     n, width = counts.shape
     cells = np.zeros((n, len(Cell)), np.float32)
-    cells[:, Cell.FACTOR] = 1
+    cells[:, [Cell.FACTOR, Cell.EXPOSURE]] = 1
     cells[:, :N_MEASURES] = get_backend("cpu").measure_cells(counts, 0, True)[1]
     cells[:, Cell.KEY], cells[:, Cell.TOTAL], cells[:, Cell.SCALE], cells[:, Cell.GAIN] = np.arange(n), 20, gain, gain
     sources = np.stack([np.full(width, 0.01), np.full(width, 1 / 3)], axis=1)

@@ -1,5 +1,6 @@
 """The layer under scanpy's tools, and what it must not invent or erase."""
 
+from dataclasses import replace
 from functools import cache
 
 import anndata as ad
@@ -12,6 +13,7 @@ from canek_helpers import dense, log_normalized, simulated
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpucorrect
+from gpucorrect.methods.expression.tuning import TUNING
 
 pytestmark = pytest.mark.filterwarnings("ignore::pandas.errors.PerformanceWarning", "ignore::RuntimeWarning:scanpy")
 
@@ -175,3 +177,35 @@ def test_sex_genes_of_real_donors(public_data):
     assert adata.var.loc[genes, "canek_on_off"].all()
     assert after[before < 0.02].max() < 0.03
     assert after[before > 0.2].mean() > 0.9 * before[before > 0.2].mean()
+
+
+def test_values_that_were_normalised_before_an_outer_join_keep_their_scale():
+    whole = simulated(1500, n_genes=600)
+    whole.X = sp.csr_matrix(log_normalized(whole.X), dtype=np.float32)
+    first, measured = (whole.obs["batch"] == "batch0").to_numpy(), np.random.default_rng(0).random(600) > 0.4
+    joined = ad.concat([whole[first][:, measured], whole[~first]], join="outer")[whole.obs_names, whole.var_names]
+    totals = gpucorrect.canek(joined.copy(), copy=True).layers["canek"][:, measured].expm1().sum(axis=1)
+    assert totals[first].mean() == pytest.approx(totals[~first].mean(), rel=0.04)
+    assert totals.mean() == pytest.approx(whole.X[:, measured].expm1().sum(axis=1).mean(), rel=0.04)
+
+
+def test_batches_that_were_normalised_to_different_totals_get_one():
+    adata = simulated(batch_effect=0)
+    factors = np.array([1, 0.7, 1.5])[adata.obs["batch"].cat.codes]
+    adata.X = np.log1p(np.expm1(log_normalized(adata.X)) * factors[:, None])
+    totals = np.expm1(gpucorrect.canek(adata, reference="batch0", copy=True).layers["canek"]).sum(axis=1)
+    assert_allclose(pd.Series(totals).groupby(factors).mean(), 1e4, rtol=0.03)
+
+
+def test_polishing_evens_out_mean_log_values_under_heavy_tails(monkeypatch):
+    adata = simulated(600, n_batches=2)
+    adata.X = log_normalized(adata.X.toarray() * np.random.default_rng(0).lognormal(0, 1.2, adata.shape))
+
+    def gap():
+        layer = pd.DataFrame(gpucorrect.canek(adata, copy=True).layers["canek"])
+        means = layer.groupby([adata.obs[key].to_numpy() for key in ("cell_type", "batch")]).mean()
+        return means.groupby(level=0).diff().abs().mean(axis=None)
+
+    polished = gap()
+    monkeypatch.setattr("gpucorrect.api.gene_model.TUNING", replace(TUNING, polish_rounds=0))
+    assert polished < 0.9 * gap()

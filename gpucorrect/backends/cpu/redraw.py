@@ -68,7 +68,7 @@ def _change_stored(n: Any, cell: Any, encoding: Encoding, room: Scratch) -> None
     values, _, genes, ratios, shared, own, linear = room
     base_in, base_out, counts = float32(encoding.log_base_in), float32(encoding.log_base_out), encoding.counts
     per_unit, scale, gain = ONE / cell[Cell.UNIT.value], cell[Cell.SCALE.value], cell[Cell.GAIN.value]
-    depth, key = cell[Cell.TOTAL.value] * per_unit * gain / scale, scramble(uint32(cell[Cell.KEY.value]))
+    depth, key = cell[Cell.TOTAL.value] * per_unit * cell[Cell.EXPOSURE.value], scramble(uint32(cell[Cell.KEY.value]))
     factor, per_gain, per_base = cell[Cell.FACTOR.value], ONE / gain, ONE / base_out
     same_scale = factor == 1 and base_in == base_out
     for at in range(_padded(n)):
@@ -102,7 +102,7 @@ def _draw_missing(cell: Any, tables: Tables, encoding: Encoding, room: Scratch) 
         tables.sources[cluster],
         tables.order[cluster],
     )
-    depth = cell[Cell.TOTAL.value] / cell[Cell.UNIT.value] * cell[Cell.GAIN.value] / scale
+    depth = cell[Cell.TOTAL.value] / cell[Cell.UNIT.value] * cell[Cell.EXPOSURE.value]
     key, n, start = scramble(uint32(~uint32(cell[Cell.KEY.value]))), uint64(0), int32(0)
     for band in range(N_BANDS):
         end, stride = tables.band_ends[cluster, band], int32(1 << band)

@@ -7,10 +7,13 @@ import numpy as np
 from gpucorrect.backends.counts import N_BANDS, Cell, Tables
 from gpucorrect.backends.protocol import Backend, Dense, Indices
 from gpucorrect.matrix import Matrix
-from gpucorrect.methods.expression.depth import depth_gains
+from gpucorrect.matrix.source import stack
+from gpucorrect.methods.design import Design
+from gpucorrect.methods.expression.depth import depth_gains, total_gains
 from gpucorrect.methods.expression.partition import Atlas, Partition
+from gpucorrect.methods.expression.polish import Trial, polish
 from gpucorrect.methods.expression.ratios import fit_ratios
-from gpucorrect.methods.expression.tally import tally_cells, with_atlas
+from gpucorrect.methods.expression.tally import Reading, tally_cells, with_atlas
 from gpucorrect.methods.expression.tuning import Tuning
 
 
@@ -30,23 +33,34 @@ class CountModel(NamedTuple):
 
 
 def fit_counts(
-    matrix: Matrix, log_base: float, whole: bool, partition: Partition, atlas: Atlas | None, tuning: Tuning
+    matrix: Matrix, reading: Reading, design: Design, partition: Partition, atlas: Atlas | None, tuning: Tuning
 ) -> CountModel:
-    """`matrix` gives the stored values, which are `whole` counts or else have the `log_base` of `backends.counts`."""
+    """`matrix` gives the stored values."""
     backend = matrix.backend
-    tally = tally_cells(matrix, log_base, whole, partition)
+    tally = tally_cells(matrix, reading, partition)
     if atlas is not None:
         tally = with_atlas(backend, tally, atlas, partition)
     census, cells = tally.census, tally.cells
     found = fit_ratios(backend, tally, partition, tuning)
-    gains = depth_gains(census, found.measured, partition, tuning)
-    scales = np.stack([gains * found.totals, gains], axis=2, dtype=np.float32)
-    cells[:, Cell.SCALE : Cell.GAIN + 1] = partition.of_cells(backend, scales, 1)
+    gains = depth_gains(census, found.present, partition, tuning)
+    divisors = gains / total_gains(census, found.present, found.measured, partition, tuning)
+    scales = np.stack([gains * found.totals, divisors, 1 / found.totals], axis=2, dtype=np.float32)
+    cells[:, Cell.SCALE : Cell.EXPOSURE + 1] = partition.of_cells(backend, scales, 1)
     logs, sizes = (
         partition.by_profile(table).sum(axis=0)
         for table in (census.log_depths + census.cells * np.log(gains), census.cells)
     )
-    return CountModel(cells, found.ratios, found.sources, np.exp(logs / np.maximum(sizes, 1)), *found.lacking[:2])
+    depths = np.exp(logs / np.maximum(sizes, 1))
+    if atlas is None and reading.logged and census.weights.sum() <= tuning.polished_values:
+        rows = design.sample(design.n_cells)
+        block = matrix.take(rows) if tally.blocks is None else backend.take(stack(backend, tally.blocks), rows)
+        trial = Trial(block, backend.take(cells, rows), backend.to_host(partition.pairs)[rows])
+        tables = look_up_tables(
+            backend, found.ratios, backend.to_host(found.sources), depths, np.arange(block.shape[1])
+        )
+        on = (~found.lacking.off).astype(np.float32)
+        polish(backend, trial, tables, reading.log_base, partition, on, found.priors > 0, tuning)
+    return CountModel(cells, found.ratios, found.sources, depths, *found.lacking[:2])
 
 
 def look_up_tables(backend: Backend, ratios: Any, sources: Any, depths: Any, genes: Indices) -> Tables:

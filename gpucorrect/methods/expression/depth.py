@@ -1,4 +1,7 @@
-"""How much deeper or shallower each group must become. Depth decides what is detected, even after normalising."""
+"""What a batch does to a whole cell: its depth, and the total of its normalised values.
+
+Depth decides what is detected, even after normalising. Totals differ where genes were dropped after normalising.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,49 +10,70 @@ from gpucorrect.methods.expression.partition import Partition
 from gpucorrect.methods.expression.tally import Census
 from gpucorrect.methods.expression.tuning import Tuning
 
-Floats = NDArray[np.float64]
+Floats = NDArray[np.floating]
 
 ROUNDS = 10
 
 
-def depth_gains(census: Census, measured: NDArray[np.float32], partition: Partition, tuning: Tuning) -> Floats:
-    """Batches x clusters. Log depth is a cluster's, plus its batch's, plus its group's.
+def depth_gains(census: Census, present: Floats, partition: Partition, tuning: Tuning) -> Floats:
+    """Batches x clusters: what each depth must be multiplied by.
 
-    A batch that `measured` only a share of the profile is as deep as one with that many more counts.
+    A batch in which only a share of the profile is `present` is as deep as one with that many more counts.
     """
-    lacking = -np.log(measured, dtype=np.float64)
-    squares = census.log_depth_squares + lacking * (2 * census.log_depths + lacking * census.cells)
-    census = census._replace(log_depths=census.log_depths + lacking * census.cells, log_depth_squares=squares)
+    gains, lacking = np.ones(census.cells.shape), -np.log(present, dtype=np.float64)
+    logs = census.log_depths + lacking * census.cells
+    squares = census.log_depth_squares + lacking * (census.log_depths + logs)
+    for members in _levels(census, partition):
+        sizes, fixed = census.cells[members].sum(axis=1), partition.fixed[members]
+        effects = _effects(census.cells[members], logs[members], squares[members], partition.groups[members], tuning)
+        if sizes[fixed].any():
+            target = np.average(effects[fixed], axis=0, weights=sizes[fixed])
+        else:
+            means = (effects * census.cells[members]).sum(axis=1) / np.maximum(sizes, 1)
+            shallow = np.quantile(means, tuning.shallow_share, weights=sizes, method="inverted_cdf")
+            target = np.minimum(0, shallow + np.log(tuning.most_gain))
+        gains[members] = np.minimum(_noticeable(target - effects, tuning.same_depth), tuning.most_gain)
+    return gains / present
+
+
+def total_gains(census: Census, present: Floats, measured: Floats, partition: Partition, tuning: Tuning) -> Floats:
+    """Batches x clusters: what brings normalised values to a common total.
+
+    That is the fixed batches', or else the mean; but a batch that `measured` only some genes has no say in it.
+    """
     gains = np.ones(census.cells.shape)
-    for level in np.unique(partition.levels):
-        members = partition.levels == level
-        own = Census(*(table[members] for table in census))
-        groups = np.unique(partition.groups[members], return_inverse=True)[1]
-        if own.cells.any():
-            gains[members] = _gains_in_level(own, groups, partition.fixed[members], tuning)
-    return gains / measured
+    for members in _levels(census, partition):
+        cells, share = census.cells[members], measured[members]
+        tables = cells, census.log_totals[members], census.log_total_squares[members]
+        effects = _effects(*tables, partition.groups[members], tuning)
+        say = cells.sum(axis=1, keepdims=True) * np.where(partition.fixed[members], 1e6, 1)[:, None]
+        say = say * np.where(share > share.max(axis=0) - tuning.unmeasured_share, 1, 1e-12)
+        target = np.average(effects - np.log(present[members]), axis=0, weights=say)
+        gains[members] = _noticeable(target - effects, tuning.same_total)
+    return gains
 
 
-def _gains_in_level(census: Census, groups: NDArray[np.integer], fixed: NDArray[np.bool_], tuning: Tuning) -> Floats:
-    cells, logs = census.cells, census.log_depths
-    sizes, cluster_sizes = cells.sum(axis=1), np.maximum(cells.sum(axis=0), 1)
-    scatter = (census.log_depth_squares - logs**2 / np.maximum(cells, 1)).sum()
+def _levels(census: Census, partition: Partition) -> list[NDArray[np.bool_]]:
+    return [partition.levels == level for level in np.unique(partition.levels[census.cells.any(axis=1)])]
+
+
+def _noticeable(log_changes: Floats, least: float) -> Floats:
+    return np.exp(np.where(np.abs(log_changes) > least, log_changes, 0))
+
+
+def _effects(cells: Floats, sums: Floats, squares: Floats, groups: NDArray[np.integer], tuning: Tuning) -> Floats:
+    """A cell's value is its cluster's, plus its batch's, plus its group's. Gives the last two, which average 0."""
+    sizes, cluster_sizes, groups = cells.sum(axis=1), np.maximum(cells.sum(axis=0), 1), groups - groups.min()
+    scatter = (squares - sums**2 / np.maximum(cells, 1)).sum()
     variance = max(scatter, 0) / max(cells.sum() - np.count_nonzero(cells), 1) + 1e-3
-    batches = np.zeros(len(cells))
+    batches: Floats = np.zeros(len(cells))
     for _ in range(ROUNDS):
-        clusters = (logs.sum(axis=0) - batches @ cells) / cluster_sizes
-        batches = (logs.sum(axis=1) - cells @ clusters) / np.maximum(sizes, 1)
-    left = np.bincount(groups.ravel(), (logs - cells * (batches[:, None] + clusters)).ravel())
+        clusters = (sums.sum(axis=0) - batches @ cells) / cluster_sizes
+        batches = (sums.sum(axis=1) - cells @ clusters) / np.maximum(sizes, 1)
+    left = np.bincount(groups.ravel(), (sums - cells * (batches[:, None] + clusters)).ravel())
     group_sizes = np.bincount(groups.ravel(), cells.ravel())
     batches = _shrunk(batches - np.average(batches, weights=sizes), sizes, variance, tuning)
-    effects = batches[:, None] + _shrunk(left / np.maximum(group_sizes, 1), group_sizes, variance, tuning)[groups]
-    if sizes[fixed].any():
-        target = np.average(effects[fixed], axis=0, weights=sizes[fixed])
-    else:
-        shallow = np.quantile(batches, tuning.shallow_share, weights=sizes, method="inverted_cdf")
-        target = np.minimum(0, shallow + np.log(tuning.most_gain))
-    changes = np.where(np.abs(target - effects) > tuning.same_depth, target - effects, 0)
-    return np.minimum(np.exp(changes), tuning.most_gain)
+    return batches[:, None] + _shrunk(left / np.maximum(group_sizes, 1), group_sizes, variance, tuning)[groups]
 
 
 def _shrunk(means: Floats, sizes: NDArray[np.number], variance: float, tuning: Tuning) -> Floats:

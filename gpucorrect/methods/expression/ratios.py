@@ -22,7 +22,7 @@ STEPS_PER_CHUNK = 64
 
 
 class Ratios(NamedTuple):
-    """On the device, apart from the totals and what was measured."""
+    """On the device, apart from the batches x clusters tables."""
 
     ratios: Dense
     """Groups x genes; zero where the gene is to stay as it is."""
@@ -30,9 +30,13 @@ class Ratios(NamedTuple):
     """Profiles x genes x 2: see `Tables`."""
     totals: NDArray[np.float32]
     """Batches x clusters: the sum of the profile times the batch's ratios."""
-    measured: NDArray[np.float32]
+    present: NDArray[np.float32]
     """Batches x clusters: the share of the profile that is in genes which the batch has."""
+    measured: NDArray[np.float32]
+    """The same for the genes that it measured."""
     lacking: Lacking
+    priors: Dense
+    """Of each batch; 0 where it has no effect."""
 
 
 class _Spread(NamedTuple):
@@ -76,13 +80,21 @@ def fit_ratios(backend: Backend, tally: Tally, partition: Partition, tuning: Tun
     explained = fit.profiles * fit.profiles * ((weights / (fit.totals * fit.totals)).T @ (fit.ratios * fit.ratios))
     spread = _spread(backend, tally, partition, explained)
     own_share = 1 - (spread.counting + TINY) / (spread.variances + TINY)
-    both = backend.to_host(xp.stack([fit.totals, on @ fit.profiles.T]))
-    both = np.take_along_axis(both, partition.profiles[None], axis=2)
-    totals, measured = np.where((np.abs(both - 1) < SAME_TOTAL) | (both <= SMALL), np.float32(1), both)
+    sums = backend.to_host(xp.stack([fit.ratios, on, (~lacking.unmeasured).astype(np.float32)]) @ fit.profiles.T)
+    sums = np.take_along_axis(sums, partition.profiles[None], axis=2)
+    totals, present, measured = np.where((np.abs(sums - 1) < SAME_TOTAL) | (sums <= SMALL), np.float32(1), sums)
     groups = _GroupFit.of(backend, tally, partition, spread, fit, totals, tuning)
     profiles = groups.profiles_of(np.flatnonzero(partition.fixed[partition.group_batches]))
     ratios = groups.ratios(profiles, fit.ratios * ((observed > 0) & lacking.shared))
-    return Ratios(ratios, xp.stack([profiles * (1 - own_share), own_share], axis=2), totals, measured, lacking)
+    return Ratios(
+        ratios,
+        xp.stack([profiles * (1 - own_share), own_share], axis=2),
+        totals,
+        present,
+        measured,
+        lacking,
+        fit.priors,
+    )
 
 
 def _spread(backend: Backend, tally: Tally, partition: Partition, explained: Dense | None = None) -> _Spread:

@@ -1,6 +1,5 @@
 """The one pass over the matrix: sums of weighted values by profile and by group."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +8,27 @@ from numpy.typing import NDArray
 from gpucorrect.backends.counts import N_MEASURES, SQUARE_STEPS, WEIGHT_STEPS, Cell
 from gpucorrect.backends.protocol import Backend, Block, Dense
 from gpucorrect.matrix import Matrix
+from gpucorrect.matrix.source import block_bytes
 from gpucorrect.methods.expression.partition import Atlas, Partition
 
 STEPS = 1024
-"""Of a log depth, and of a weight per count, so that they too add up exactly."""
+"""Of a logarithm, and of a weight per count, so that they too add up exactly."""
+EXACT_BITS = 24
+"""Of the whole numbers that float32 holds exactly."""
+
+
+class Reading(NamedTuple):
+    """How stored values become the layer's."""
+
+    log_base: float
+    """See `backends.counts`."""
+    whole: bool
+    """Whether they are counts."""
+    factors: Any
+    """What normalises each cell, or None."""
+    logged: bool
+    """Whether the layer holds logarithms."""
+    seed: int
 
 
 class Census(NamedTuple):
@@ -25,21 +41,26 @@ class Census(NamedTuple):
     """Of the weight, times the weight of one count: the variance that counting alone would give."""
     log_depths: NDArray[np.float64]
     log_depth_squares: NDArray[np.float64]
+    log_totals: NDArray[np.float64]
+    """Once normalised."""
+    log_total_squares: NDArray[np.float64]
 
 
 class Tally(NamedTuple):
     """On the device, apart from the census. A value is a gene's share of a cell's total, times the cell's weight."""
 
     cells: Dense
-    """Cells x `len(Cell)`, filled in up to the group."""
+    """Cells x `len(Cell)`, without scales or stamp."""
     census: Census
     profile_sums: Dense
     profile_squares: Dense
     """Of each value squared, over its cell's weight."""
     group_sums: Dense
+    blocks: list[Block] | None
+    """The stored values, if they are few, to spare a pass."""
 
 
-def tally_cells(matrix: Matrix, log_base: float, whole: bool, partition: Partition) -> Tally:
+def tally_cells(matrix: Matrix, reading: Reading, partition: Partition) -> Tally:
     """`matrix` gives the stored values."""
     backend, xp, n_genes = matrix.backend, matrix.backend.xp, matrix.shape[1]
     profiles, groups = (
@@ -48,26 +69,40 @@ def tally_cells(matrix: Matrix, log_base: float, whole: bool, partition: Partiti
     cells = _placed_cells(backend, partition)
     sums, squares = xp.zeros((2, partition.n_profiles, n_genes), np.int64)
     group_sums = xp.zeros((partition.n_groups, n_genes), np.int64)
-    for span, found in matrix.map_blocks(lambda _: partial(_measure, log_base, whole), "Fitting genes"):
-        weighted, measures = map(backend.asarray, found)
+    blocks: list[Block] = []
+    held = 0
+    for span, stored in matrix.map_blocks(lambda _: _itself, "Fitting genes"):
+        block = backend.asarray(stored)
+        held += block_bytes(block)
+        blocks = [*blocks, block] if held <= backend.chunk_bytes() // 4 else []
+        weighted, measures = backend.measure_cells(block, reading.log_base, reading.whole)
         cells[span, :N_MEASURES] = measures
         backend.add_rows(weighted, profiles[span], sums, measures[:, Cell.DETECTED], squares)
         backend.add_rows(weighted, groups[span], group_sums)
+    _finish(backend, cells, reading)
     return Tally(
         cells,
         _census(backend, cells, partition),
         _in_units(sums, WEIGHT_STEPS),
         _in_units(squares, SQUARE_STEPS * WEIGHT_STEPS**2),
         _in_units(group_sums, WEIGHT_STEPS),
+        blocks if len(blocks) == len(matrix.source.spans) else None,
     )
 
 
-def measure_cells(matrix: Matrix, partition: Partition) -> Dense:
+def measure_cells(matrix: Matrix, reading: Reading, partition: Partition) -> Dense:
     """Only the table of cells, for values that have no counts."""
     cells = _placed_cells(matrix.backend, partition)
     for span, measures in matrix.map_blocks(lambda _: _measures_alone, "Measuring cells"):
         cells[span, :N_MEASURES] = matrix.backend.asarray(measures)
+    _finish(matrix.backend, cells, reading)
     return cells
+
+
+def _finish(backend: Backend, cells: Dense, reading: Reading) -> None:
+    offset = int(np.random.default_rng(reading.seed).integers(1 << EXACT_BITS))
+    cells[:, Cell.KEY] = cells[:, Cell.KEY].astype(np.int32) ^ offset
+    cells[:, Cell.FACTOR] = 1 if reading.factors is None else backend.asarray(reading.factors)
 
 
 def _placed_cells(backend: Backend, partition: Partition) -> Dense:
@@ -81,8 +116,8 @@ def _measures_alone(backend: Backend, block: Block) -> Dense:
     return backend.measure_cells(block, 0, True)[1]
 
 
-def _measure(log_base: float, whole: bool, backend: Backend, block: Block) -> tuple[Block, Dense]:
-    return backend.measure_cells(block, log_base, whole)
+def _itself(_: Backend, block: Block) -> Block:
+    return block
 
 
 def _in_units(sums: Any, steps: int) -> Dense:
@@ -92,15 +127,15 @@ def _in_units(sums: Any, steps: int) -> Dense:
 
 
 def _census(backend: Backend, cells: Dense, partition: Partition) -> Census:
-    xp, weights = backend.xp, cells[:, Cell.DETECTED]
-    depths = xp.maximum(cells[:, Cell.TOTAL] / cells[:, Cell.UNIT], 1)
-    logs = xp.rint(STEPS * xp.log(depths))
-    terms = xp.stack(
-        [xp.sign(weights), weights, xp.rint(STEPS * weights * weights / depths), logs, logs * logs], axis=1
-    )
+    xp, weights, totals = backend.xp, cells[:, Cell.DETECTED], cells[:, Cell.TOTAL]
+    sizes = xp.stack([totals / cells[:, Cell.UNIT], totals * cells[:, Cell.FACTOR]])
+    sizes += sizes == 0
+    logs = xp.rint(STEPS * xp.log(sizes))
+    noise, squares = xp.rint(STEPS * weights * weights / sizes[0]), logs * logs
+    terms = xp.stack([xp.sign(weights), weights, noise, logs[0], squares[0], logs[1], squares[1]], axis=1)
     sums = xp.zeros((partition.groups.size, len(Census._fields)), np.int64)
     backend.add_rows(terms, partition.pairs, sums)
-    in_units = backend.to_host(sums) / [1, 1, STEPS, STEPS, STEPS**2]
+    in_units = backend.to_host(sums) / [1, 1, STEPS, STEPS, STEPS**2, STEPS, STEPS**2]
     return Census(*in_units.T.reshape(-1, *partition.groups.shape))
 
 
@@ -111,8 +146,11 @@ def with_atlas(backend: Backend, tally: Tally, atlas: Atlas, partition: Partitio
     members = partition.atlas_members(atlas)
     per_count, logs = atlas.detected / atlas.depths, np.log(atlas.depths)
     terms = np.ones_like(logs), atlas.detected, atlas.detected * per_count, logs, logs * logs
-    for table, term in zip(tally.census, terms, strict=True):
+    for table, term in zip(census := tally.census, terms, strict=False):
         table[-1] = members @ term
+    # The query is on the atlas's scale already.
+    totals = census.log_totals.sum(axis=0) / np.maximum(census.cells[:-1].sum(axis=0), 1)
+    census.log_totals[-1], census.log_total_squares[-1] = census.cells[-1] * totals, census.cells[-1] * totals**2
     weights = (members * atlas.detected).astype(np.float32)
     sums = backend.asarray(weights @ atlas.profiles)
     squares = weights @ atlas.profiles**2 + (members * per_count).astype(np.float32) @ atlas.profiles

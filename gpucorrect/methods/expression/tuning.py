@@ -13,7 +13,7 @@ class Tuning:
     sampled_cells: int = 8000
     """They place the centres. More find rarer populations."""
     kmeans_steps: int = 3
-    resolution: float = 1.0
+    resolution: float = 0.9
     """Centres this near, in units of a cell's distance from its own, form one cluster. Higher mixes the batches more,
     and lower keeps finer states."""
     cells_per_group: int = 15
@@ -22,6 +22,11 @@ class Tuning:
     """Bounds the groups of large data, and so the stored ratios."""
     rounds: int = 3
     """Of fitting profiles and batch ratios in turn. More help where batches hold very different types."""
+    polish_rounds: int = 2
+    polish_counts: float = 5.0
+    """A prior on each adjustment. With fewer, rare genes lose the counts that chance gave to one group."""
+    polished_values: int = 8_000_000
+    """Each round costs as much as the layer, so a matrix with more non-zero values is not polished."""
 
     margin: float = 1.15
     """Variance counts as a batch effect only beyond this many times the noise, which is itself an estimate."""
@@ -29,7 +34,7 @@ class Tuning:
     """Standard errors of that excess below which a batch or group is taken to have no effect."""
     half_weight: float = 10.0
     """Genes with more counts than this weigh about equally in the size of a batch's effect."""
-    boldness: float = 20.0
+    boldness: float = 10.0
     """Widens the fitted prior. At 1 each gene's ratio is best guessed, but what is left of thousands of genes together
     still tells the batches apart."""
     reach: float = 6.0
@@ -50,6 +55,8 @@ class Tuning:
 
     same_depth: float = 0.05
     """A depth this near the common one stays: changing it would touch every value, for no visible gain."""
+    same_total: float = 0.02
+    """The same for the total of the normalised values."""
     most_gain: float = 1.5
     """A shallow batch's depth grows by at most this, which bounds the share of counts that are added."""
     shallow_share: float = 0.1
