@@ -52,7 +52,7 @@ def fit_counts(
     )
     depths = np.exp(logs / np.maximum(sizes, 1))
     if atlas is None and reading.logged and census.weights.sum() <= tuning.polished_values:
-        rows = design.sample(design.n_cells)
+        rows = np.concatenate([batch.cells for batch in design.batches])
         block = matrix.take(rows) if tally.blocks is None else backend.take(stack(backend, tally.blocks), rows)
         trial = Trial(block, backend.take(cells, rows), backend.to_host(partition.pairs)[rows])
         tables = look_up_tables(

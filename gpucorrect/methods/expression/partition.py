@@ -33,7 +33,7 @@ class Partition:
     """Batches are the design's, and then the atlas if there is one."""
 
     pairs: Any
-    """Each cell's batch times the number of clusters plus its cluster: int32, on the device. -1 leaves it out."""
+    """Each cell's batch times the number of clusters plus its cluster: int32, on the device. -1 is an empty droplet."""
     groups: Indices
     """Batches x clusters. Groups are numbered batch by batch."""
     levels: Indices
@@ -83,7 +83,7 @@ class Partition:
 def partition_cells(
     backend: Backend, embedding: Dense, design: Design, atlas: Atlas | None, seed: int, tuning: Tuning
 ) -> Partition:
-    sizes = [len(batch.rows) for batch in design.batches]
+    sizes = [len(batch.cells) for batch in design.batches]
     fixed = [batch.named_reference for batch in design.batches]
     levels = np.zeros(len(sizes) + (atlas is not None), np.int64)
     for number, level in enumerate(design.levels()):
@@ -102,7 +102,8 @@ def partition_cells(
     clusters, groups = _groups(cuts, np.array(sizes), tuning)
     members = (clusters == np.arange(groups.shape[1])[:, None]) * counts
     centers = backend.asarray((members @ centers / members.sum(axis=1, keepdims=True)).astype(np.float32))
-    pairs = backend.asarray(design.codes() * np.int32(len(centers))) + _nearest(backend, embedding, centers)
+    firsts = np.where(design.informative(), design.codes(), -1) * np.int32(len(centers))
+    pairs = backend.xp.maximum(backend.asarray(firsts) + _nearest(backend, embedding, centers), -1)
     placed = None if atlas is None else backend.to_host(_nearest(backend, backend.asarray(atlas.centers), centers))
     return Partition(pairs, groups, levels, np.array(fixed), placed)
 

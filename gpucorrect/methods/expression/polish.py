@@ -53,7 +53,8 @@ def polish(
         sums = backend.grouped_sums(members, backend.redraw(trial.block, cells, tables, Encoding(log_base, 1.0)))
         observed, expected = sums[partition.n_profiles :], sizes @ (sums[: partition.n_profiles] / having)
         # What all genes share is depth, which has its own limits.
-        expected *= observed.sum(axis=1, keepdims=True) / ((expected * on).sum(axis=1, keepdims=True) + TINY)
+        shared = observed.sum(axis=1, keepdims=True) / ((expected * on).sum(axis=1, keepdims=True) + TINY) + TINY
+        expected *= shared / xp.clip(shared, 1 / tuning.polish_depth, tuning.polish_depth)
         # A rare gene's mean log value grows in proportion to its rate, and a common gene's as the rate's logarithm.
         steps = xp.log((observed + prior) / (expected + prior)) * xp.maximum(expected * per_cell, 1)
         tables.ratios[...] *= xp.exp(trust * xp.clip(steps, -1, 1))

@@ -23,8 +23,11 @@ class Tuning:
     rounds: int = 3
     """Of fitting profiles and batch ratios in turn. More help where batches hold very different types."""
     polish_rounds: int = 2
+    """More mix the layer better, and draw related types closer."""
     polish_counts: float = 5.0
     """A prior on each adjustment. With fewer, rare genes lose the counts that chance gave to one group."""
+    polish_depth: float = 1.1
+    """The most that a round may change all of a group's genes alike."""
     polished_values: int = 8_000_000
     """Each round costs as much as the layer, so a matrix with more non-zero values is not polished."""
 
