@@ -83,7 +83,7 @@ def _merge_findings(merges: pd.DataFrame, clusters: pd.DataFrame) -> Iterator[Fi
             "note",
             f"{_so_many_are(len(distrusted), len(clusters), 'cluster')} distrusted.",
             "Where a cluster's pairs are missing or disagree with the rest of its batch, it follows trusted "
-            "clusters near it, or the whole batch. That is expected for a cell type that earlier batches lack, and "
+            "clusters near it, or the whole batch. That is expected for a cell type that the other batches lack, and "
             "keeps it from being merged with another."
             + (f" The commonest labels there: {listed(labels)}." if len(labels) else ""),
         )

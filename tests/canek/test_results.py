@@ -39,7 +39,8 @@ def test_slots(flavor):
     assert (info["params"]["flavor"], info["version"]) == (flavor, gpucorrect.__version__)
     assert info["order"] == [*info["reference"], *info["merges"]["batch"]]
     assert len(info["clusters"]) == weights.shape[1] == info["merges"]["clusters"].sum()
-    assert (info["clusters"]["parent"] < 0).sum() == len(info["merges"]) == 2
+    assert (info["clusters"]["parent"] < 0).sum() == len(info["merges"]) == 3 - len(info["reference"])
+    assert len(info["reference"]) == (flavor == "paper")
 
 
 @flavors
@@ -83,7 +84,10 @@ def test_reference_is_unchanged(flavor, reference):
     ids=lambda option: next(iter(option)),
 )
 def test_every_option_acts(flavor, option):
-    assert np.abs(layer_of(run(flavor=flavor)) - layer_of(run(flavor=flavor, **option))).max() > 1e-3
+    plain, other = run(flavor=flavor), run(flavor=flavor, **option)
+    assert np.abs(plain.obsm["X_canek"][:, :20] - other.obsm["X_canek"][:, :20]).max() > 1e-3
+    if flavor == "paper" or "normalize" in option:  # otherwise only the embedding's clusters reach the genes
+        assert np.abs(layer_of(plain) - layer_of(other)).max() > 1e-3
 
 
 def test_one_seed_gives_one_result():
@@ -99,8 +103,13 @@ def test_without_fuzzy_each_cell_has_one_cluster():
 @flavors
 def test_order_is_by_likeness_or_as_given(flavor):
     adata = simulated(1500, composition=((1, 1, 0, 0), (0, 1, 1, 1), (3, 3, 0, 0)), batch_effect=0.2)
-    assert run(adata, flavor=flavor).uns["canek"]["order"] == ["batch2", "batch0", "batch1"]
-    assert run(adata, flavor=flavor, hierarchical=False).uns["canek"]["order"] == ["batch0", "batch1", "batch2"]
+    given = run(adata, flavor=flavor, hierarchical=False)
+    first = (adata.obs["batch"] == "batch0").to_numpy()
+    assert given.uns["canek"]["reference"] == ["batch0"]
+    np.testing.assert_allclose(layer_of(given)[first], log_normalized(adata.X)[first], atol=1e-5)
+    if flavor == "paper":
+        assert run(adata, flavor=flavor).uns["canek"]["order"] == ["batch2", "batch0", "batch1"]
+        assert given.uns["canek"]["order"] == ["batch0", "batch1", "batch2"]
 
 
 @flavors

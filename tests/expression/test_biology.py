@@ -82,13 +82,13 @@ def test_aggregated_profiles_and_fold_changes_come_nearer_the_truth():
 
 
 def test_effects_of_single_types_are_removed():
-    adata = simulated(2400, batch_effect=0, type_batch_effect=0.3)
+    adata = simulated(2400, batch_effect=0.3, type_batch_effect=0.3)
     keys = [adata.obs[key].to_numpy() for key in ("cell_type", "batch")]
     before, after = (
         pd.DataFrame(values).groupby(keys).mean().groupby(level=0).std().to_numpy().mean()
         for values in (log_normalized(adata.X), dense(gpucorrect.canek(adata, copy=True).layers["canek"]))
     )
-    assert after < 0.4 * before
+    assert after < 0.3 * before  # a correction of whole batches would leave 0.7
 
 
 def test_a_type_of_one_batch_keeps_its_markers():
@@ -209,3 +209,12 @@ def test_polishing_evens_out_mean_log_values_under_heavy_tails(monkeypatch):
     polished = gap()
     monkeypatch.setattr("gpucorrect.api.gene_model.TUNING", replace(TUNING, polish_rounds=0))
     assert polished < 0.9 * gap()
+
+
+def test_empty_droplets_stay_as_they_are_and_steer_nothing():
+    cells, rng = simulated(n_genes=2000), np.random.default_rng(0)
+    soup = sp.csr_matrix(rng.poisson(5 * rng.dirichlet(np.full(2000, 0.05)), (5000, 2000)), dtype=np.float32)
+    droplets = ad.AnnData(soup, obs=pd.DataFrame({"batch": "batch1"}, index=np.arange(5000).astype(str)), var=cells.var)
+    alone, together = (gpucorrect.canek(one, copy=True) for one in (cells, ad.concat([cells, droplets])))
+    assert_array_equal(together.layers["canek"][:900].toarray(), alone.layers["canek"].toarray())
+    assert_allclose(together.layers["canek"][900:].toarray(), log_normalized(soup), atol=1e-5)

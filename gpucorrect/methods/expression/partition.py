@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpucorrect.backends.protocol import Backend, Dense, Indices
+from gpucorrect.methods.common.groups import group_means
 from gpucorrect.methods.design import Design
 from gpucorrect.methods.expression.tuning import Tuning
 
 MOST_PROFILES = 1000
 """Each level has its own profile of each cluster."""
-CENTER_STEPS = 1 << 20
 
 
 class Atlas(NamedTuple):
@@ -122,14 +122,10 @@ def _centers(backend: Backend, points: Dense, n_centers: int, seed: int, tuning:
     remoteness = backend.to_host(backend.neighbors(points, even, 1)[1])[:, 0].astype(np.float64)
     remote = np.argsort(-(remoteness**4) / rng.exponential(size=len(points)), kind="stable")[: n_centers // 2]
     centers = backend.stack([even, backend.take(points, remote)])
-    step = xp.maximum(xp.abs(points).max(), 1e-30) / CENTER_STEPS
-    counted = xp.concatenate([xp.rint(points / step), xp.ones((len(points), 1), np.float32)], axis=1)
     for _ in range(tuning.kmeans_steps):
         nearest, distances = backend.neighbors(points, centers, 1)
-        sums = xp.zeros((n_centers, counted.shape[1]), np.int64)
-        backend.add_rows(counted, nearest.ravel(), sums)
-        centers = (sums[:, :-1] * step / xp.maximum(sums[:, -1:], 1)).astype(np.float32)
-    found = backend.to_host(xp.concatenate([centers, sums[:, -1:].astype(np.float32)], axis=1))
+        centers, sizes = group_means(backend, points, nearest.ravel(), n_centers)
+    found = backend.to_host(xp.concatenate([centers, sizes[:, None]], axis=1))
     found = found[found[:, -1] > 0]
     return found[:, :-1], found[:, -1], float(np.sqrt(np.mean(backend.to_host(distances).astype(np.float64) ** 2)))
 

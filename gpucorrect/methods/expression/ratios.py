@@ -124,18 +124,18 @@ def _fit_batches(
     xp, levels = backend.xp, backend.asarray(partition.levels)
     votes = backend.asarray(partition.votes(tally.census.cells.sum(axis=1)))
     freedom, no_prior = backend.asarray(_freedom(partition.by_profile(tally.census.weights))), xp.zeros(len(on), "f4")
-    votes_on, ratios, priors = votes @ on + TINY, on, no_prior
+    against, ratios, priors = -TINY - votes @ on, on, no_prior
     # A batch that lacks genes was normalised to the rest, whose shares are too high by what it lacks.
     exposures = weights / xp.maximum(1 - (1 - on) @ (tally.profile_sums / (weights.T @ on + SMALL)).T, LEAST_MEASURED)
-    for done in range(tuning.rounds + 1):
+    for _ in range(tuning.rounds):
         profiles = tally.profile_sums / (exposures.T @ ratios + SMALL)
-        profiles /= profiles.sum(axis=1, keepdims=True) + TINY
-        totals = xp.maximum(ratios @ profiles.T, SMALL)
-        if done < tuning.rounds:
-            exposures = weights / totals
-            expected = exposures @ profiles * on
-            ratios, priors = backend.shrunk_ratios(observed, expected, noise, freedom, no_prior, tuning.shrinkage)
-            ratios *= xp.exp(-(votes @ xp.log(ratios)) / votes_on)[levels] * on
+        exposures = weights / xp.maximum(ratios @ profiles.T, SMALL)
+        expected = exposures @ profiles * on
+        ratios, priors = backend.shrunk_ratios(observed, expected, noise, freedom, no_prior, tuning.shrinkage)
+        ratios *= xp.exp(votes @ xp.log(ratios) / against)[levels] * on
+    profiles = tally.profile_sums / (exposures.T @ ratios + SMALL)
+    profiles /= profiles.sum(axis=1, keepdims=True) + TINY
+    totals = xp.maximum(ratios @ profiles.T, SMALL)
     return _BatchFit(profiles, ratios, priors, totals)
 
 

@@ -13,7 +13,7 @@ class Tuning:
     sampled_cells: int = 8000
     """They place the centres. More find rarer populations."""
     kmeans_steps: int = 3
-    resolution: float = 0.9
+    resolution: float = 1.0
     """Centres this near, in units of a cell's distance from its own, form one cluster. Higher mixes the batches more,
     and lower keeps finer states."""
     cells_per_group: int = 15

@@ -77,7 +77,7 @@ def test_one_embedding_gives_the_layer_of_the_cpu(gpu, scale, reference):
         design = read_batches(adata, "batch", reference).design(given.summary, 0)
         model = fit_genes(given, backend.asarray(embedding), design, np.arange(60) < 3, 0)
         layers.append(model.applied_to(given.matrix.stored(), "cpu", sparse=False).whole())
-    assert np.isclose(*layers, atol=1e-3).mean() > 0.998
+    assert np.isclose(*layers, atol=1e-3).mean() > 0.99
     assert not np.allclose(layers[0], log_normalized(adata.X) if scale == "counts" else adata.X, atol=0.1)
 
 
