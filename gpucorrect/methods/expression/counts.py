@@ -51,7 +51,8 @@ def fit_counts(
         for table in (census.log_depths + census.cells * np.log(gains), census.cells)
     )
     depths = np.exp(logs / np.maximum(sizes, 1))
-    if atlas is None and reading.logged and census.weights.sum() <= tuning.polished_values:
+    small = census.weights.sum() <= tuning.polished_values
+    if small and atlas is None and reading.logged and bool(found.priors.any()):
         rows = np.concatenate([batch.cells for batch in design.batches])
         block = matrix.take(rows) if tally.blocks is None else backend.take(stack(backend, tally.blocks), rows)
         trial = Trial(block, backend.take(cells, rows), backend.to_host(partition.pairs)[rows])
