@@ -31,7 +31,7 @@ CHANGES = {
     "resolution": [1, 6],
     "cells_per_resolution": [1],
     "sharpness": [1, 8],
-    "partners": [2],
+    "links": [0],
     "softness": [0.03, 0.5],
     "full_vote": [1, 60],
     "second_start": [0],

@@ -18,7 +18,7 @@ from gpucorrect.methods.design import Design
 from gpucorrect.methods.scale import TARGET_TOTAL, Scale, log_normalized
 from gpucorrect.methods.scale.detection import Records, detect_scale
 from gpucorrect.methods.scale.survey import survey
-from gpucorrect.methods.variable_genes import N_VARIABLE_GENES, ranking_groups, variable_genes
+from gpucorrect.methods.variable_genes import N_VARIABLE_GENES, measured_genes, ranking_groups, variable_genes
 from gpucorrect.progress import logger
 
 Normalize = Literal["auto"] | bool
@@ -175,12 +175,16 @@ def read_gene_mask(adata: AnnData, mask_var: Any) -> Indices | Default | None:
 def choose_genes(
     genes: Indices | Default | None, expression: Expression, design: Design, *, on_counts: bool = False
 ) -> Indices | None:
-    """Settle what `read_gene_mask` left open. `on_counts` ranks stored counts, not normalised ones."""
+    """Settle what `read_gene_mask` left open, and leave out genes that a batch did not measure.
+
+    `on_counts` ranks stored counts, not normalised ones.
+    """
     matrix = expression.matrix
-    if not isinstance(genes, Default):
-        return genes
-    if matrix.shape[1] <= N_VARIABLE_GENES:
-        return None
+    if not isinstance(genes, Default) or matrix.shape[1] <= N_VARIABLE_GENES:
+        genes = np.arange(matrix.shape[1]) if genes is None or isinstance(genes, Default) else genes
+        if expression.scale != "scaled":
+            genes = genes[measured_genes(matrix.with_genes(genes if len(genes) < matrix.shape[1] else None), design)]
+        return genes if len(genes) < matrix.shape[1] else None
     if expression.scale == "log" or expression.normalized:
         matrix = matrix.unlogged()
     if on_counts and expression.scale == "counts":

@@ -13,6 +13,8 @@ GENES_PER_EMPTY_COUNT, MOST_IN_EMPTY, EMPTY_SHARE = 40, 500, 0.2
 
 That is 500 counts of a whole transcriptome, or as log values about 100 genes.
 """
+FEWEST_EMPTY = 100
+"""In a batch. Fewer form a small cluster like any other, and steer nothing."""
 TYPICAL_EMPTY = 0.4
 """Most empty droplets are below this share of that limit. Shallow cells that passed a filter lie just under it."""
 
@@ -133,4 +135,5 @@ def _empty_droplets(totals: NDArray[np.float64], n_genes: int) -> NDArray[np.boo
     large = float(squares @ squares / (squares @ totals))
     limit = min(n_genes / GENES_PER_EMPTY_COUNT, MOST_IN_EMPTY, EMPTY_SHARE * large)
     low = totals < limit
-    return low if 2 * np.count_nonzero(totals < TYPICAL_EMPTY * limit) > np.count_nonzero(low) else totals == 0
+    empty = low if 2 * np.count_nonzero(totals < TYPICAL_EMPTY * limit) > np.count_nonzero(low) else totals == 0
+    return empty & (np.count_nonzero(empty) >= FEWEST_EMPTY)

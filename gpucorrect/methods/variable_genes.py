@@ -9,18 +9,20 @@ from gpucorrect.backends import get_backend
 from gpucorrect.backends.protocol import Indices
 from gpucorrect.matrix import Matrix
 from gpucorrect.methods.design import Design
+from gpucorrect.methods.unmeasured import unmeasured_genes
 
 N_VARIABLE_GENES = 2000
 FEWEST_CELLS = 20
 VOTING_BATCHES, VOTING_CELLS = 48, 30_000
 """The sample of batches has at least about this many of each."""
+SURVEYED_CELLS, FEWEST_MEASURED = 300, 0.05
 TREND_SPAN = 0.3
 TREND_BINS = 256
 TREND_KNOTS = 32
 
 
-def ranking_groups(design: Design) -> Indices:
-    """Each cell's group, or -1 for cells that are not read.
+def ranking_groups(design: Design, most_cells: int | None = None) -> Indices:
+    """Each cell's group, or -1 for cells that are not read. A group has up to `most_cells`.
 
     Batches too small to have a trend form one group. Of very many batches, an even sample votes.
     """
@@ -30,7 +32,7 @@ def ranking_groups(design: Design) -> Indices:
     n_voting = min(max(VOTING_BATCHES, len(members) * VOTING_CELLS // sum(map(len, members))), len(members))
     groups = np.full(design.n_cells, -1, np.int32)
     for group, place in enumerate(np.linspace(0, len(members) - 1, n_voting).round().astype(int)):
-        groups[members[place]] = group
+        groups[members[place][:most_cells]] = group
     return groups
 
 
@@ -43,7 +45,8 @@ def variable_genes(
     """
     backend, sizes = matrix.backend, np.bincount(groups[groups >= 0])
     each = partial(get_backend("cpu").map, items=range(len(sizes)))
-    mean, scores = backend.to_host(matrix.column_moments(groups, len(sizes)))
+    mean, scores = moments = backend.to_host(matrix.column_moments(groups, len(sizes)))
+    measured = _measured(moments, sizes) if stabilize else np.ones(matrix.shape[1], bool)
     mean /= sizes[:, None]
     degrees, expected, ceiling = np.maximum(sizes - 1, 1), *np.empty((2, *mean.shape), np.float32)
 
@@ -62,7 +65,22 @@ def variable_genes(
     if stabilize:
         sums, squares = backend.to_host(matrix.column_moments(groups, len(sizes), backend.asarray(ceiling)))
         each(standardize)
-    return _most_often_on_top(each(lambda group: _top(scores[group], n_top)), matrix.shape[1], n_top)
+    tops = each(lambda group: _top(scores[group] * measured, n_top))
+    chosen = _most_often_on_top(tops, matrix.shape[1], n_top)
+    return chosen[measured[chosen]]
+
+
+def measured_genes(matrix: Matrix, design: Design) -> Indices:
+    """The genes that every batch measured, judged from a few cells of each. No value of `matrix` is negative."""
+    groups = ranking_groups(design, SURVEYED_CELLS)
+    sizes = np.bincount(groups[groups >= 0])
+    return np.flatnonzero(_measured(matrix.backend.to_host(matrix.column_moments(groups, len(sizes))), sizes))
+
+
+def _measured(moments: NDArray[np.float64], sizes: Indices) -> NDArray[np.bool_]:
+    """Where the batches have hardly a gene in common, all are used."""
+    measured = ~unmeasured_genes(moments, sizes)
+    return measured | (measured.mean() < FEWEST_MEASURED)
 
 
 def _variance_trend(mean: NDArray[np.float64], variance: NDArray[np.float64]) -> NDArray[np.float64]:

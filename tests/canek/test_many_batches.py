@@ -10,7 +10,7 @@ from scipy.sparse import csgraph, csr_matrix
 
 import gpucorrect
 from gpucorrect.backends.cpu import CpuBackend
-from gpucorrect.methods.canek.joint.schedule import plan
+from gpucorrect.methods.canek.joint.schedule import FEWEST_PARTNERS, plan
 from gpucorrect.methods.canek.joint.tuning import Tuning
 from gpucorrect.methods.design import Batch, Design
 from gpucorrect.methods.variable_genes import ranking_groups
@@ -27,13 +27,13 @@ def many():
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.sampled_from([False] * 5 + [True])), min_size=4, max_size=90))
 def test_partners_link_each_level_and_no_two_levels(units):
     batches = [Batch(str(i), level, np.array([i]), i, fixed) for i, (level, fixed) in enumerate(units)]
-    schedule = plan(Design(batches, len(batches)), 0, Tuning())
+    schedule = plan(Design(batches, len(batches)), 0, Tuning(links=0))
     (tails, slots), n = np.nonzero(schedule.is_link), len(batches)
     graph = csr_matrix((np.ones(len(tails)), (tails, schedule.partners[tails, slots])), (n, n))
     parts = csgraph.connected_components(graph, directed=False)[1]
     np.testing.assert_array_equal(parts[:, None] == parts, schedule.levels[:, None] == schedule.levels)
     assert graph.max() == 1
-    assert schedule.partners.shape[1] <= Tuning().partners
+    assert schedule.partners.shape[1] <= FEWEST_PARTNERS
     anchored = np.isin(schedule.levels, schedule.levels[schedule.fixed])
     assert schedule.fixed[schedule.partners].any(axis=1)[anchored & ~schedule.fixed].all()
 

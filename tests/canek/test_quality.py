@@ -35,7 +35,7 @@ def test_random_split_keeps_its_neighbours(n_batches):
     adata = simulated(1500, n_genes=1000, n_batches=1)
     adata.obs["batch"] = np.random.default_rng(0).integers(n_batches, size=1500)
     gpucorrect.canek(adata)
-    before, after = (neighbors(x, 30) for x in (log_normalized(adata.X), adata.layers["canek"]))
+    before, after = (neighbors(x, 30) for x in (log_normalized(adata.X), dense(adata.layers["canek"])))
     assert np.mean([len(set(a) & set(b)) for a, b in zip(before, after, strict=True)]) / 30 >= 0.99
 
 
@@ -54,14 +54,16 @@ def test_batches_that_share_no_type_stay_apart_and_are_reported(composition, cap
     merges = adata.uns["canek"]["merges"]
     assert merges["kept_apart"].all()
     assert merges["ambiguous"].all()
-    assert f"{merges['batch'][0]!r}: left uncorrected" in caplog.text
-    np.testing.assert_allclose(adata.layers["canek"], log_normalized(adata.X), atol=1e-5)
+    assert f"{merges['batch'][1]!r}: left uncorrected" in caplog.text
+    assert not adata.uns["canek"]["shifts"].any()
+    np.testing.assert_allclose(dense(adata.layers["canek"]), log_normalized(adata.X), atol=1e-5)
 
 
-def test_batch_waits_for_the_one_that_brings_its_types():
+@pytest.mark.parametrize("hierarchical", [True, False])
+def test_batches_that_share_no_type_are_aligned_through_a_third(hierarchical):
     composition = ((3, 3, 0, 0), (0, 0, 2, 2), (1, 1, 1, 1))
-    adata = run(2100, {"hierarchical": False}, composition=composition)
-    assert adata.uns["canek"]["order"] == ["batch0", "batch2", "batch1"]
+    adata = run(2100, {"hierarchical": hierarchical}, composition=composition)
+    assert adata.uns["canek"]["reference"] == ([] if hierarchical else ["batch0"])
     assert mixing_of(adata) > 0.85
     assert type_purity(adata).min() > 0.98
 
@@ -91,6 +93,7 @@ def test_within_keeps_the_condition_effect(condition_is_nested):
     first = (levels == levels.iloc[0]).to_numpy()
 
     def contrast(values):
+        values = dense(values)
         return (values[first].mean(axis=0) - values[~first].mean(axis=0))[affected]
 
     truth, kept = contrast(log_normalized(adata.layers["truth"])), contrast(adata.layers["canek"])
@@ -107,17 +110,21 @@ def test_genes_come_closer_to_the_truth_than_with_combat_or_the_paper_flavor():
     adata = simulated(3000, n_genes=2000, truth=True, composition=((3, 1, 1, 1), (1, 2, 1, 1), (1, 1, 2, 1)))
     # The reference stays as it is, so it is the batch that has no effect.
     adata.X = np.where((adata.obs[["batch"]] == "batch0").to_numpy(), dense(adata.layers["truth"]), dense(adata.X))
-    gpucorrect.canek(adata)
+    gpucorrect.canek(adata, reference="batch0")
     truth, types = log_normalized(adata.layers["truth"]), adata.obs["cell_type"].to_numpy()
     logged = sc.AnnData(log_normalized(adata.X), obs=adata.obs)
     sc.pp.combat(logged)
     results = {
-        "canek": adata.layers["canek"],
-        "paper": gpucorrect.canek(adata, flavor="paper", copy=True).layers["canek"],
+        "canek": dense(adata.layers["canek"]),
+        "paper": gpucorrect.canek(adata, flavor="paper", reference="batch0", copy=True).layers["canek"],
         "combat": logged.X,
     }
+    # Means of each batch's types, as single values are rounded at random.
     # ComBat moves all cells to the batches' average, so each gene's overall offset is no error.
-    errors = {name: np.nanmean((values - truth).var(axis=0)) for name, values in results.items()}
+    groups = [adata.obs["batch"].to_numpy(), types]
+    errors = {
+        name: pd.DataFrame(values - truth).groupby(groups).mean().var().mean() for name, values in results.items()
+    }
     assert errors["canek"] < min(errors["combat"], errors["paper"])
 
     def fold_changes(values):

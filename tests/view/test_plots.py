@@ -108,7 +108,7 @@ def test_a_reloaded_subset_can_be_drawn(corrected, tmp_path):
     sizes = pl.correction_size(subset).axes[0].collections[0].get_array()
     expected = np.linalg.norm(subset.obsm["canek_weights"] @ adata.uns["canek"]["shifts"], axis=1)
     np.testing.assert_allclose(np.sort(sizes), np.sort(expected), rtol=1e-4)
-    assert len(pl.merges(subset, label_key="cell_type").axes) == 2
+    assert len(pl.merges(subset, label_key="cell_type").axes) == 3
 
 
 def test_scaeqn_is_drawn_in_genes_and_has_no_merges():

@@ -6,9 +6,9 @@ from gpucorrect.backends.protocol import Backend, Dense, Indices, Labels
 from gpucorrect.methods.common.geometry import TINY
 from gpucorrect.methods.common.segments import Segments
 
-LANDMARKS = 32
+LANDMARKS = 64
 FEWEST_CANDIDATES, MOST_CANDIDATES = 2, 20
-"""For each rare cell. Between them, one cell in `LANDMARKS` is a candidate."""
+"""For each rare cell. Between them, two cells in `LANDMARKS` are candidates."""
 
 
 def sketch(backend: Backend, points: Dense, batches: Segments, size: int, n_rare: int) -> tuple[Labels, Segments]:
@@ -29,7 +29,7 @@ def sketch(backend: Backend, points: Dense, batches: Segments, size: int, n_rare
     at_landmarks = backend.take(points, landmarks.rows_from(batches.offsets[:-1].repeat(2)))
     # The second nearest, so that a population is not passed over because one landmark fell in it.
     remoteness = backend.segment_neighbors(points, parts.offsets, at_landmarks, landmarks.offsets, 2)[1][:, 1]
-    n_remote = np.clip(batches.sizes // LANDMARKS, FEWEST_CANDIDATES * n_rare, MOST_CANDIDATES * n_rare)
+    n_remote = np.clip(2 * batches.sizes // LANDMARKS, FEWEST_CANDIDATES * n_rare, MOST_CANDIDATES * n_rare)
     remote = tails_only(np.minimum(n_remote, n_later))
     candidates = _largest(backend, remoteness, parts, remote)
 

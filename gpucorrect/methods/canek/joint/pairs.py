@@ -83,7 +83,7 @@ class Pairing:
 
     def by_population(self, weights: Dense) -> Dense:
         """A large population has many clusters, but must not outvote several small ones."""
-        return weights / (times(self.kin, weights) + 1)
+        return weights / (times(self.kin, weights) + 0.5)
 
     def median(self, differences: Dense, weights: Dense) -> Dense:
         """1 x dimensions."""

@@ -11,6 +11,8 @@ from gpucorrect.methods.common.geometry import Floats
 from gpucorrect.methods.common.segments import Segments
 from gpucorrect.methods.design import Design
 
+FEWEST_PARTNERS = 10
+"""Bounds the time with very many batches."""
 OVERRULED = 1e-2
 """The weight of a vote that is to count only where there is no other."""
 
@@ -60,7 +62,8 @@ def plan(design: Design, seed: int, tuning: Tuning) -> Schedule:
     masses = np.bincount(wholes, sizes)[wholes] * np.where(n_levels < most_levels[levels], OVERRULED, 1)
 
     rng = np.random.default_rng(seed)
-    partners = np.tile(np.arange(len(codes))[:, None], min(tuning.partners, np.bincount(levels).max() - 1))
+    n_partners = min(max(tuning.links // len(codes), FEWEST_PARTNERS) // 2 * 2, np.bincount(levels).max() - 1)
+    partners = np.tile(np.arange(len(codes))[:, None], n_partners)
     for number in range(levels.max() + 1):
         members = rng.permutation(np.flatnonzero(levels == number))
         chosen = _partners(members, fixed[members], partners.shape[1], rng)

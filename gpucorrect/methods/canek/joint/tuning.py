@@ -24,8 +24,8 @@ class Tuning:
     """The power of the fuzzy weights. A lower one blurs the vectors of unlike clusters together."""
 
     # Pairs
-    partners: int = 12
-    """Batches that each is paired with. More average out their noise, at a cost in time."""
+    links: int = 1500
+    """From a batch to a partner, in all. With more, batches that share a type which few have are paired too."""
     softness: float = 0.17
     """How much further, squared, than the nearest a cluster may be and still pair. Softer mixes more states away."""
     full_vote: int = 25
@@ -34,7 +34,7 @@ class Tuning:
     """The weight of the fit that starts from equal means, against the one that starts from the places as they are."""
     local_steps: int = 2
     """Rounds of pairing in which each population follows its own pairs."""
-    population: float = 0.75
+    population: float = 1.5
     """The squared distance within which clusters share one vote for the batch-wide shift."""
     bandwidth: float = 0.3
     """The squared distance over which clusters pool their pairs."""
