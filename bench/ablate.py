@@ -42,6 +42,7 @@ CHANGES = {
     "stretch": [0.1, 0.6],
     "stretch_per_shift": [0],
     "most_stretch": [9],
+    "quorum": [99],
     "free_shift": [0.2, 9],
     "shift_if_small": [0],
     "shift_per_layout": [0],

@@ -10,6 +10,7 @@ from gpucorrect.methods.canek.joint.pairs import Pairing, Side
 from gpucorrect.methods.canek.joint.schedule import Schedule
 from gpucorrect.methods.canek.joint.trust import cluster_trust, link_acceptance, typical_length
 from gpucorrect.methods.canek.settings import Settings
+from gpucorrect.methods.common.geometry import TINY, times
 
 USUAL_NEIGHBORS = Settings().n_neighbors
 NO_TRUST = 1e-9
@@ -62,7 +63,9 @@ def observe_links(
         pooling = pairing.nearness * weights[:, None]
         links.shifts[rows] = pairing.median(pairs.differences, pairing.by_population(weights))[:, 0]
         links.acceptance[rows] = link_acceptance(pairing, pairs, weights, length, free_shifts[tile])
-        links.support[:, :n_own][rows], links.trust[:, :n_own][rows] = pooling.sum(axis=2), trust
+        links.support[:, :n_own][rows] = support = pooling.sum(axis=2)
+        around = support / (tuning.quorum * times(pairing.nearness, pairs.support) + TINY)
+        links.trust[:, :n_own][rows] = xp.maximum(trust, xp.minimum(around, 1))
         links.differences[:, :n_own][rows] = pooling @ pairs.differences
 
     step = max(backend.tile_values // (int(np.median(n_clusters)) * max(most, n_dims)), 1)

@@ -48,6 +48,8 @@ class Tuning:
     """A strong batch effect differs more between types."""
     most_stretch: float = 0.8
     """Near 1, a population can reach its neighbour."""
+    quorum: float = 0.6
+    """A cluster is trusted in full if this share of the pairs around it are, so that it moves with its population."""
     free_shift: float = 0.6
     """A shift this long is taken for a batch effect even if the batches show nothing in common."""
     shift_if_small: float = 3.0
@@ -58,7 +60,7 @@ class Tuning:
     """The weight of a refused link, which holds two batches as they are, against 1 for an accepted one."""
 
     # Settling
-    regions: int = 60
+    regions: int = 100
     """Shared by all batches. More keep more types apart."""
     cells_per_region: int = 45
     """Small data gets fewer regions."""
