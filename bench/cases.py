@@ -17,9 +17,17 @@ from sklearn.metrics import silhouette_score
 import gpucorrect
 from gpucorrect.backends import get_backend
 
-CHOSEN_ON = "baron_mouse", "ifnb", "panc8_small", "covid_pbmc_pcs", "kang_donors", "gastrulation_chimera"
+CHOSEN_ON = (
+    "baron_mouse",
+    "ifnb",
+    "panc8_small",
+    "covid_pbmc_pcs",
+    "kang_donors",
+    "gastrulation_chimera",
+    "adt_13_studies",
+)
 """Tuning values were chosen on these sets and on cases cut from them."""
-OTHERS = "mixology_cells villani_dc cell_lines velmeshev_nuclei ra_synovium_pcs adt_13_studies mesc_sub".split()  # noqa: SIM905
+OTHERS = "mixology_cells villani_dc cell_lines velmeshev_nuclei ra_synovium_pcs mesc_sub".split()  # noqa: SIM905
 N_DIMS, MOST_SCORED = 30, 20_000
 MONOCYTES = "CD14+ Monocytes"
 

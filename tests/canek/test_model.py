@@ -69,7 +69,9 @@ def test_settling_does_not_draw_a_state_to_its_neighbour():
 
 def unshared(shift, size=200):
     """Each batch has a type of its own, and the two are as far from each other as from a shared one."""
-    own = [(batch, 5 + batch, size, 2 * AXES[0] + 0.9 * (AXES[5 + batch] + AXES[7]) + batch * shift) for batch in (0, 1)]
+    own = [
+        (batch, 5 + batch, size, 2 * AXES[0] + 0.9 * (AXES[5 + batch] + AXES[7]) + batch * shift) for batch in (0, 1)
+    ]
     return [*types_in(0, 0), *types_in(1, shift), *own]
 
 

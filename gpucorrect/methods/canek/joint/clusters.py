@@ -13,7 +13,7 @@ from gpucorrect.methods.common.segments import Segments
 from gpucorrect.methods.common.sketch import sketch
 
 CLUSTERED_IN_ALL = 60_000
-"""Bounds the time: with many batches each gives fewer cells, down to a third."""
+"""Bounds the time: with many batches each gives fewer cells, down to a fifth."""
 ABSENT = 1e6
 """Added to the squared distances of clusters that only pad."""
 
@@ -54,7 +54,7 @@ class Layouts:
 def find_clusters(backend: Backend, cells: Dense, batches: Segments, tuning: Tuning) -> Clusters:
     """A sketch of each batch is clustered, and every other cell joins the nearest centre."""
     xp, most = backend.xp, tuning.clustered_cells
-    size = int(np.clip(CLUSTERED_IN_ALL // len(batches), most // 3, most))
+    size = int(np.clip(CLUSTERED_IN_ALL // len(batches), most // 5, most))
     rows, sampled = sketch(backend, cells, batches, size, int(tuning.rare_share * size))
     sample = xp.take(cells, rows, axis=0)
     lead = xp.ascontiguousarray(sample[:, : tuning.graph_dims])

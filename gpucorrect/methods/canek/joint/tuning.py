@@ -8,7 +8,7 @@ class Tuning:
     """Lengths are in radii: the root mean square distance of a cell from its cluster's centre."""
 
     # Clusters
-    clustered_cells: int = 2000
+    clustered_cells: int = 3000
     """Of each batch, at most. More can resolve a rarer state."""
     rare_share: float = 0.1
     """Further cells from rare populations, which then get clusters and vectors of their own."""
@@ -18,9 +18,9 @@ class Tuning:
     """Fewer let a smaller population be a cluster."""
     resolution: float = 3.0
     """Louvain's. Finer clusters mix better, and move noise too."""
-    cells_per_resolution: int = 40
+    cells_per_resolution: int = 25
     """A batch too small to fill its clusters gets a lower resolution, down to 1."""
-    sharpness: float = 3.0
+    sharpness: float = 2.0
     """The power of the fuzzy weights. A lower one blurs the vectors of unlike clusters together."""
 
     # Pairs
@@ -36,7 +36,7 @@ class Tuning:
     """Rounds of pairing in which each population follows its own pairs."""
     population: float = 1.5
     """The squared distance within which clusters share one vote for the batch-wide shift."""
-    bandwidth: float = 0.3
+    bandwidth: float = 0.26
     """The squared distance over which clusters pool their pairs."""
     prior: float = 0.1
     """Votes for the batch-wide shift. A cluster with fewer pairs than this around it follows its batch."""
@@ -60,13 +60,13 @@ class Tuning:
     """The weight of a refused link, which holds two batches as they are, against 1 for an accepted one."""
 
     # Settling
-    regions: int = 100
+    regions: int = 150
     """Shared by all batches. More keep more types apart."""
     cells_per_region: int = 45
     """Small data gets fewer regions."""
     settling_steps: int = 4
     """More mix better, and wear down states that no region resolves."""
-    settling_rate: float = 1.5
+    settling_rate: float = 1.3
     """Above 1, since cells that change regions hide part of what is left."""
     guard_reach: float = 2.0
     """The squared distance within which a batch's clusters may not settle towards each other. 0 lifts the guard."""
