@@ -2,8 +2,8 @@
 
     python bench/budget.py 312928x107
 
-The real CUDA backend runs on the stand-in for CuPy, and its kernels on the CPU, which needs g++. The input is on the
-device, and no layer is written. The last line is JSON:
+The real CUDA backend runs on the stand-in for CuPy, with an H100's memory, and its kernels on the CPU, which needs g++.
+The input is on the device, and no layer is written. The last line is JSON:
 
     launches       own kernels plus CuPy operations; a view or an allocation is none
     reads          times that the host waits for the device
@@ -22,6 +22,7 @@ import time
 from pathlib import Path
 
 LIMITS = {"launches": 1000, "reads": 60, "uploads": 100, "bytes_to_host": 10_000_000, "host_seconds": 0.15}
+H100_BYTES = 80 << 30
 TESTS = Path(__file__).resolve().parents[1] / "tests"
 
 
@@ -34,6 +35,9 @@ def use_stand_in():
     from backends.tools import cache_folder
 
     os.environ.update(GPUCORRECT_STAND_IN=str(cache_folder()), GPUCORRECT_STAND_IN_UNCHECKED="1")
+    import cupy.cuda
+
+    cupy.cuda.MEMORY_BYTES = H100_BYTES
 
 
 def count(adata, **options):

@@ -50,7 +50,7 @@ def _krylov_basis(backend: Backend, times_gram: Callable[[Dense], Dense], block:
             if known is not None:
                 block = block - known @ (known.T @ block)
             block = _orthonormal(backend, block)
-        if step and float(abs(known.T @ block).max()) > 1e-3:  # type: ignore[union-attr]
+        if step and np.abs(backend.to_host(known.T @ block)).max() > 1e-3:  # type: ignore[union-attr]
             break  # the data has no further directions
         bases.append(block)
         block = times_gram(block)

@@ -5,10 +5,11 @@ from dataclasses import fields
 
 import numpy as np
 import pytest
-from canek_helpers import corrected, mixing, neighbors
+from canek_helpers import corrected, mixing, neighbors, uncorrected
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import gpucorrect
 from gpucorrect.backends import get_backend
 from gpucorrect.methods.canek.joint.axes import structure_axes
 from gpucorrect.methods.canek.joint.estimator import from_embedding
@@ -82,11 +83,17 @@ def test_types_that_only_face_each_other_are_not_merged(shift, without):
     assert cells.gap((0, 5), (1, 6), **without) < 0.5
 
 
-def test_large_unshared_types_do_not_outvote_small_shared_ones():
-    own = [(batch, 5 + batch, 1200, AXES[5 + batch] + batch * AXES[10] / 2) for batch in (0, 1)]
-    cells = Cells(*types_in(0, 0, 70, scale=1.5), *types_in(1, AXES[10] / 2, 70, scale=1.5), *own)
-    assert cells.gap((0, 5), (1, 6)) > 1.2
-    assert cells.gap((0, 5), (1, 6), population=1e-4) < 0.7
+def test_large_type_does_not_outvote_small_ones_on_the_batch_wide_shift():
+    large = [(batch, 0, 1500, 2 * AXES[0] + batch * (AXES[10] / 2 + 0.9 * AXES[11])) for batch in (0, 1)]
+    small = [population for batch in (0, 1) for population in types_in(batch, batch * AXES[10] / 2, 100, (1, 2, 3))]
+    # A type of one batch alone can only follow the batch-wide shift.
+    cells = Cells(*large, *small, (1, 9, 100, 3 * AXES[9] + AXES[10] / 2))
+
+    def drift(**tuning):
+        points = cells.corrected(**tuning)
+        return abs(points[cells.types == 9, 11].mean() - points[cells.types == 1, 11].mean()) / 5
+
+    assert drift() < 0.5 * drift(population=1e-4)
 
 
 def test_strong_effect_may_differ_more_between_types():
@@ -114,12 +121,12 @@ def test_less_is_asked_of_small_batches():
 
 def two_groups():
     """Eight batches of one type and eight of another. One of each lies near enough to the other to be linked."""
-    first = [(batch, 0, 100, 0.35 * AXES[0] * (batch == 0)) for batch in range(8)]
-    return Cells(*first, *((8 + batch, 1, 100, (1.45 - 0.35 * (batch == 0)) * AXES[0]) for batch in range(8)))
+    first = [(batch, 0, 300, 0.45 * AXES[0] * (batch == 0)) for batch in range(8)]
+    return Cells(*first, *((8 + batch, 1, 300, (1.7 - 0.45 * (batch == 0)) * AXES[0]) for batch in range(8)))
 
 
 def test_one_link_does_not_merge_groups_that_the_other_links_refuse():
-    assert two_groups().gap((1, 0), (9, 1)) > 1.2
+    assert two_groups().gap((1, 0), (9, 1)) > 1.5
     assert two_groups().gap((1, 0), (9, 1), doubt=0) < 0.3
 
 
@@ -147,9 +154,23 @@ def test_rare_type_gets_a_vector_of_its_own():
 
 
 def test_settling_removes_what_the_pairs_leave():
-    cells = Cells(*(population for batch in range(4) for population in types_in(batch, AXES[10 + batch] / 2, 300)))
-    cells.points[:, 20:22] *= 4  # so that where Louvain cuts matters
-    assert cells.gap((0, 0), (1, 0)) < 0.6 * cells.gap((0, 0), (1, 0), settling_steps=0)
+    """The effect changes along each population, which pairs of clusters hardly see."""
+    cells = Cells(*types_in(0, 0, 800), *types_in(1, AXES[10] / 2, 800))
+    cells.points[:, 20] *= 4
+    cells.points[:, 22] += 0.7 * cells.batches * cells.points[:, 20]
+    settled, unsettled = (mixing(cells.corrected(**t), cells.batches, cells.types) for t in ({}, {"settling_steps": 0}))
+    assert settled > unsettled + 0.05
+
+
+def test_sub_clusters_move_with_their_population(public_data):
+    """One mouse has too few ductal cells to split them, so the other's sub-clusters pair with the same ones."""
+    adata = public_data("baron_mouse")
+    gpucorrect.canek(adata, expression="none")
+    cells = Cells((0, 0, 1, AXES[0]))
+    cells.points, cells.batches = uncorrected(adata), adata.obs["batch"].to_numpy()
+    types = adata.obs["cell_type"].to_numpy()
+    together, alone = (mixing(cells.corrected(**t), cells.batches, types) for t in ({}, {"quorum": 99}))
+    assert together > alone + 0.01
 
 
 def test_nothing_moves_without_evidence_of_an_effect():

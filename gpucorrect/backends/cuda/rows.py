@@ -1,5 +1,8 @@
 """Row-by-row work on blocks: summaries, rescaling, selection and column moments."""
 
+from itertools import pairwise
+from typing import Any
+
 import cupy as cp
 import numpy as np
 
@@ -15,9 +18,18 @@ MOST_TILES, FEWEST_TILE_ROWS, TILE_MOMENTS_BYTES = 1024, 32, 256 << 20
 
 def row_summary(block: Block) -> RowSummary:
     n = block.shape[0]
-    fields = [cp.empty(n, dtype) for dtype in (np.float64, np.bool_, np.float32, np.bool_, np.uint32)]
-    launch_on(block, "row_summary", n, n, *fields)
-    return RowSummary(*(field.get() for field in fields))
+    # One buffer, widest fields first, so that the host waits once.
+    packed, ends = cp.empty(18 * n, np.uint8), np.cumsum([0, 8, 4, 4, 1, 1]) * n
+
+    def fields(buffer: Any) -> list[Any]:
+        kinds = np.float64, np.float32, np.uint32, np.bool_, np.bool_
+        total, maximum, pattern, negative, fractional = (
+            buffer[start:stop].view(kind) for (start, stop), kind in zip(pairwise(ends.tolist()), kinds, strict=True)
+        )
+        return [total, negative, maximum, fractional, pattern]
+
+    launch_on(block, "row_summary", n, n, *fields(packed))
+    return RowSummary(*fields(packed.get()))
 
 
 def rescale(block: Block, factors: Dense | None, function: str | None) -> Block:

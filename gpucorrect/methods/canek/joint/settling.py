@@ -68,7 +68,9 @@ class Settling:
             pooled = backend.grouped_sums(pooling, sums.reshape(n_batches, -1)).reshape(-1, n_regions, n_dims)
             pooled /= backend.grouped_sums(pooling, sizes)[:, :, None]
             steps = counts @ (pooled[groups] - sums / sizes[:, :, None]) * rates
-            shifts += unpadded(self._guarded(steps, springs))
+            for _ in range(GUARD_STEPS):
+                steps = backend.held_apart(self.layouts.centers, steps, springs)
+            shifts += unpadded(steps)
         return shifts
 
     def _pooling(self, groups: Indices) -> Sparse:
@@ -104,19 +106,12 @@ class Settling:
         return regions.reshape(n_steps, n_regions, -1)
 
     def _springs(self) -> Dense:
-        """Batches x clusters x clusters. A gap counts as far as it is more than noise, and the smaller gives way."""
+        """Batches x clusters x clusters: they keep a batch's nearby clusters from settling towards each other.
+
+        A gap counts as far as it is more than noise, and the smaller cluster gives way.
+        """
         xp, layouts = self.backend.xp, self.layouts
         squares, sizes = layouts.squares + 1e-6, layouts.sizes
         springs = layouts.nearness(xp, self.tuning.guard_reach + 1e-9) * (layouts.gaps / squares) ** 2
         springs *= sizes[:, None] / (sizes[:, None] + sizes[:, :, None] + TINY) * (sizes[:, :, None] > 0)
         return springs / squares / xp.maximum(springs.sum(axis=2, keepdims=True), 1)
-
-    def _guarded(self, steps: Dense, springs: Dense) -> Dense:
-        """Without whatever would bring two nearby clusters of one batch closer to each other."""
-        xp, centers = self.backend.xp, self.layouts.centers
-        for _ in range(GUARD_STEPS):
-            products = centers @ steps.swapaxes(1, 2)
-            towards = xp.einsum("bii->bi", products)[:, :, None] - products
-            pushes = springs * xp.minimum(towards + towards.swapaxes(1, 2), 0)
-            steps = steps + pushes @ centers - pushes.sum(axis=2, keepdims=True) * centers
-        return steps
