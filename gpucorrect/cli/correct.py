@@ -34,7 +34,7 @@ from gpucorrect.io.atomic import REFERENCE, REPORT
     "--fuzzy/--no-fuzzy", default=None, help="Canek: blend the vectors of neighbouring clusters. Default: on."
 )
 @click.option("--filter-pairs/--no-filter-pairs", default=None, help="Canek: drop outlying pairs. Default: off.")
-@click.option("--hierarchical/--no-hierarchical", default=None, help="Canek: merge similar batches first. Default: on.")
+@click.option("--hierarchical/--no-hierarchical", default=None, help="Canek: off fixes the first batch. Default: on.")
 @click.option("--n-latent", type=int, help="scAEQN: dimensions of the embedding.")
 @click.option("--max-steps", type=int, help="scAEQN: the most training steps.")
 @click.option("--learning-rate", type=float, help="scAEQN: the optimiser's step size.")

@@ -90,7 +90,7 @@ def merges(
     label_key: str | None = None,
     max_panels: int = MOST_PANELS,
 ) -> Figure:
-    """Draw each of Canek's merges: the batch's clusters on their tree, their pairs, and which were distrusted.
+    """Draw what Canek did to each batch: its clusters on their tree, their pairs, and which were distrusted.
 
     Counts are those of the whole correction, even if `adata` is a subset of it.
 

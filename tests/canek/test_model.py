@@ -23,6 +23,13 @@ AXES = 5 * np.eye(N_DIMS)
 """Each is one radius long."""
 
 
+def estimated(points, batches, seed, **tuning):
+    names, codes = np.unique(batches, return_inverse=True)
+    summary, named = CPU.row_summary(points), np.zeros(len(names), bool)
+    design = build_design(codes, list(map(str, names)), 0 * codes, [""], named, summary, seed)
+    return from_embedding(CPU, points.copy(), None, design, Settings(seed=seed, tuning=Tuning(**tuning))).embedding
+
+
 class Cells:
     """Round populations. Each is given as its batch, its type, its size and its centre."""
 
@@ -33,10 +40,7 @@ class Cells:
         self.points = (self.centers + np.random.default_rng(seed).normal(size=self.centers.shape)).astype(np.float32)
 
     def corrected(self, **tuning):
-        names, codes = np.unique(self.batches, return_inverse=True)
-        summary, named = CPU.row_summary(self.points), np.zeros(len(names), bool)
-        design = build_design(codes, list(map(str, names)), 0 * codes, [""], named, summary, 0)
-        return from_embedding(CPU, self.points.copy(), None, design, Settings(tuning=Tuning(**tuning))).embedding
+        return estimated(self.points, self.batches, 0, **tuning)
 
     def gap(self, first, second, **tuning):
         """In radii, between the means of two (batch, type) after the correction."""
@@ -163,14 +167,18 @@ def test_settling_removes_what_the_pairs_leave():
 
 
 def test_sub_clusters_move_with_their_population(public_data):
-    """One mouse has too few ductal cells to split them, so the other's sub-clusters pair with the same ones."""
-    adata = public_data("baron_mouse")
-    gpucorrect.canek(adata, expression="none")
-    cells = Cells((0, 0, 1, AXES[0]))
-    cells.points, cells.batches = uncorrected(adata), adata.obs["batch"].to_numpy()
-    types = adata.obs["cell_type"].to_numpy()
-    together, alone = (mixing(cells.corrected(**t), cells.batches, types) for t in ({}, {"quorum": 99}))
-    assert together > alone + 0.01
+    """The two mice's beta cells split in different ways, so some of their sub-clusters pair badly."""
+    adata = gpucorrect.canek(public_data("baron_mouse"), expression="none", copy=True)
+    points, batches, beta = (
+        uncorrected(adata),
+        adata.obs["batch"].to_numpy(),
+        (adata.obs["cell_type"] == "beta").to_numpy(),
+    )
+    together, alone = (
+        np.mean([mixing(estimated(points, batches, seed, **t)[beta], batches[beta], beta[beta]) for seed in range(4)])
+        for t in ({}, {"quorum": 99})
+    )
+    assert together > alone + 0.03
 
 
 def test_nothing_moves_without_evidence_of_an_effect():
