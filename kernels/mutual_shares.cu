@@ -25,6 +25,6 @@ extern "C" __global__ void mutual_shares(Count n_clouds, Count n_rows, Count n_c
       total += shares[at] = votes[at] * expf(fmaxf(excess / float(softness), float(lowest)));
     }
     for (Count at = row; at < row + n_columns; at++) shares[at] /= total;
-    sums[cloud * n_rows + i] = total;
+    sums[cloud * n_rows + i] = fminf(total, 1.0f);
   }
 }

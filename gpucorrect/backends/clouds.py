@@ -21,8 +21,9 @@ class CloudOperations(Protocol):
         """
 
     def mutual_shares(self, squares: Any, noise: Any, votes: Any, softness: float) -> tuple[Any, Any]:
-        """Soft mutual nearest neighbours: weights over their row's sum, and that sum. Input is clouds x rows x columns.
+        """Soft mutual nearest neighbours: weights over their row's sum, and that sum up to 1.
 
+        The arrays are clouds x rows x columns.
         With q = squares - noise, a weight is votes * exp((the row's least q + the column's least q - 2 q) / softness).
         The exponent is at least `LOWEST_EXPONENT`, and the sum is increased by 1e-20.
         """

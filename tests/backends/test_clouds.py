@@ -46,8 +46,8 @@ def test_mutual_shares(backend, seed, n_rows, n_columns, softness):
     exponents = (gaps.min(axis=1, keepdims=True) + gaps.min(axis=2, keepdims=True) - 2 * gaps) / softness
     weights = votes * np.exp(np.maximum(exponents, -40))
     shares, sums = map(backend.to_host, backend.mutual_shares(*on_device(backend, squares, noise, votes), softness))
-    assert_allclose(sums, weights.sum(axis=2) + 1e-20, rtol=1e-3)
-    assert_allclose(shares, weights / sums[:, :, None], rtol=1e-3, atol=1e-12)
+    assert_allclose(sums, np.minimum(weights.sum(axis=2) + 1e-20, 1), rtol=1e-3)
+    assert_allclose(shares, weights / (weights.sum(axis=2, keepdims=True) + 1e-20), rtol=1e-3, atol=1e-12)
 
 
 @given(seeds, counts, counts)

@@ -5,6 +5,7 @@ from dataclasses import fields
 
 import numpy as np
 import pytest
+import scanpy as sc
 from canek_helpers import corrected, mixing, neighbors, uncorrected
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -168,7 +169,11 @@ def test_settling_removes_what_the_pairs_leave():
 
 def test_sub_clusters_move_with_their_population(public_data):
     """The two mice's beta cells split in different ways, so some of their sub-clusters pair badly."""
-    adata = gpucorrect.canek(public_data("baron_mouse"), expression="none", copy=True)
+    adata = public_data("baron_mouse")
+    sc.pp.normalize_total(adata, target_sum=1e4)
+    sc.pp.log1p(adata)
+    sc.pp.highly_variable_genes(adata, n_top_genes=2000, batch_key="batch")
+    gpucorrect.canek(adata, expression="none")
     points, batches, beta = (
         uncorrected(adata),
         adata.obs["batch"].to_numpy(),

@@ -76,7 +76,7 @@ def _share_out(weights: Any, votes: Any) -> Any:
             for j in range(uint64(weights.shape[2])):
                 weights[cloud, i, j] *= votes[cloud, i, j]
                 total += weights[cloud, i, j]
-            sums[cloud, i], scale = total, np.float32(1) / total
+            sums[cloud, i], scale = min(total, np.float32(1)), np.float32(1) / total
             for j in range(uint64(weights.shape[2])):
                 weights[cloud, i, j] *= scale
     return sums

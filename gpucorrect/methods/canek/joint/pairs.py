@@ -52,7 +52,7 @@ class Pairing:
             """A pair loses weight as far as either cluster has a nearer one, so two cannot both take a third."""
             squares = self.backend.squared_distances(moved, other.centers)
             shares, support = self.backend.mutual_shares(squares, noise, votes, self.softness)
-            return Pairs(shares, xp.minimum(support, 1), shares @ other.centers - own.centers)
+            return Pairs(shares, support, shares @ other.centers - own.centers)
 
         def register(moved: Dense) -> tuple[Dense, Pairs, Dense]:
             for step in range(RIGID_STEPS):

@@ -44,9 +44,9 @@ class Settling:
         present = backend.asarray(places.astype(np.int32))
 
         def unpadded(vectors: Dense) -> Dense:
-            return xp.take(vectors.reshape(-1, n_dims), present, axis=0) * clusters.radius
+            return xp.take(vectors.reshape(-1, n_dims), present, axis=0)
 
-        shifts = unpadded(vectors)
+        shifts = unpadded(vectors) * clusters.radius
         if not tuning.settling_steps:
             return shifts
         all_regions, springs = self._regions(clusters.centers + shifts, seed), self._springs()
@@ -57,7 +57,7 @@ class Settling:
         )
         by_batch = backend.asarray(self.schedule.cells.owners * np.int32(n_regions))
         by_cluster = present[clusters.labels] * n_regions
-        rates = (rates / (self.layouts.sizes + TINY) / clusters.radius)[:, :, None]
+        rates = (rates / (self.layouts.sizes + TINY))[:, :, None]
         for regions in all_regions:
             moved = backend.apply(self.cells, self.weights, shifts, room)
             region = backend.neighbors(moved, regions, 1)[0].ravel()
