@@ -190,7 +190,7 @@ def test_summary_and_report(counts, save, run):
         "ok",
         600,
         "dense",
-        2,
+        3,
     )
     assert not result.stderr
     assert "batch1" in Path("report.html").read_text(encoding="utf-8")
