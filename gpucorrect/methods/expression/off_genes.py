@@ -10,6 +10,7 @@ from gpucorrect.methods.expression.partition import Partition
 from gpucorrect.methods.expression.tuning import Tuning
 
 TINY = np.float32(1e-20)
+NEVER = np.float32(-np.inf)
 OFF_SHARE = 0.25
 """Of the batches, beforehand, for a gene that is on in some and off in others."""
 
@@ -44,10 +45,9 @@ def off_genes(
     rare, if_off = backend.asarray((tuning.off_detection * sizes[:, None]).astype(np.float32)), due / tuning.off_ratio
     absent = (seen <= if_off + 2 * xp.sqrt(if_off)) & (observed < rare)
     # The log odds against so few counts, were the gene on at a rate that varies between batches.
-    evidence = absent * tuning.on_shape * xp.log((tuning.on_shape + due) / (tuning.on_shape + seen))
-    for_gene = xp.where(
-        absent, xp.log(1 - OFF_SHARE + OFF_SHARE * xp.exp(xp.minimum(evidence, 50))), np.float32(np.log(1 - OFF_SHARE))
-    )
+    evidence = xp.where(absent, tuning.on_shape * xp.log((tuning.on_shape + due) / (tuning.on_shape + seen)), NEVER)
+    log_on, log_off = np.log([1 - OFF_SHARE, OFF_SHARE], dtype=np.float32)
+    for_gene = xp.logaddexp(xp.minimum(evidence, 50) + log_off, log_on)
     on_off = ((in_level @ for_gene)[levels] > tuning.off_evidence) | (
         evidence > tuning.off_evidence + np.log(len(sizes))
     )
