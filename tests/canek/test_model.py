@@ -167,6 +167,7 @@ def test_settling_removes_what_the_pairs_leave():
     assert settled > unsettled + 0.05
 
 
+@pytest.mark.filterwarnings("ignore:The argument batch_key is deprecated")  # older scanpy has no other
 def test_sub_clusters_move_with_their_population(public_data):
     """The two mice's beta cells split in different ways, so some of their sub-clusters pair badly."""
     adata = public_data("baron_mouse")

@@ -72,6 +72,7 @@ def test_gene_scores_come_nearer_the_truth():
     assert (scores("canek") - scores("truth")).std() < 0.6 * (scores("input") - scores("truth")).std()
 
 
+@pytest.mark.filterwarnings("ignore:The argument layer is deprecated")  # older scanpy has no other
 def test_aggregated_profiles_and_fold_changes_come_nearer_the_truth():
     def error(layer, by):
         left = aggregated(layer, by, "mean") - aggregated("truth", by, "mean")
@@ -117,6 +118,7 @@ def test_a_gene_that_a_batch_lacks_is_marked_and_never_created(expressing):
     assert set(record["batches"][~record["off"][:, list(record["genes"]).index("gene7")]]) == set(expressing)
 
 
+@pytest.mark.filterwarnings("ignore:The argument layer is deprecated")  # older scanpy has no other
 def test_no_gene_appears_in_a_batch_that_never_showed_it():
     adata = gpucorrect.canek(simulated(1000, n_batches=20, depth=100), copy=True)
     before, after = (sc.get.aggregate(adata, "batch", "sum", layer=name).layers["sum"] for name in (None, "canek"))
