@@ -8,31 +8,31 @@ import scipy.sparse as sp
 from numba import uint32, uint64
 
 from gpucorrect.backends.cpu.rows import VALUES_PER_TILE, flat, rows_per_tile
-from gpucorrect.backends.cpu.simd import STRIP, add_scaled, load_strip, store_strip
 from gpucorrect.backends.cpu.threads import for_tiles, kernel
 from gpucorrect.backends.host import csr
 from gpucorrect.backends.protocol import Block, Dense, Indices, Sparse
 
+STRIP = 56
+"""Floats in a running sum: as many as fit in AVX2's registers with room to work."""
 USES_WORTH_A_STRIP = 6
 
 
-@kernel()
+@kernel(fastmath={"contract"})
 def _project(values: Any, columns: Any, starts: Any, strip: Any, first: int, last: int, out: Any) -> None:
     """Adds to `out`. Dense and sparse rows add the same terms in the same order, so they give the same bits."""
-    found = np.empty(len(strip) + 1, np.uint32)
+    total = np.empty(STRIP, np.float32)
     for row in range(first, last):
-        total, start = load_strip(out, row * STRIP), uint64(starts[row])
-        if columns is None:
-            n_found = uint64(0)
-            for column in range(uint64(len(strip))):
-                found[n_found] = column
-                n_found += uint64(values[start + column] != 0)
-            for i in range(n_found):
-                total = add_scaled(total, values[start + found[i]], strip, np.int64(found[i]) * STRIP)
-        else:
-            for at in range(start, uint64(starts[row + 1])):
-                total = add_scaled(total, values[at], strip, np.int64(columns[at]) * STRIP)
-        store_strip(total, out, row * STRIP)
+        for j in range(STRIP):
+            total[j] = out[row, j]
+        start = uint64(starts[row])
+        for at in range(start, uint64(starts[row + 1])):
+            value = values[at]
+            if value != 0:
+                column = at - start if columns is None else uint64(columns[at])
+                for j in range(STRIP):
+                    total[j] += value * strip[column, j]
+        for j in range(STRIP):
+            out[row, j] = total[j]
 
 
 def _aligned_zeros(n_rows: int) -> Dense:

@@ -6,30 +6,12 @@ from typing import Any
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
-from numba.extending import models, register_model
 
 intrinsic: Callable[[Any], Any] = extending.intrinsic
 
 LANES = 8
-STRIP = 7 * LANES
-"""Floats in a running sum: as many as fit in AVX2's registers with room to work."""
 
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
-_FUSE = ("contract",)
-
-
-class _StripType(types.Type):
-    def __init__(self) -> None:
-        super().__init__("FloatStrip")
-
-
-_strip = _StripType()
-
-
-@register_model(_StripType)
-class _StripModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, ir.VectorType(_FLOAT, STRIP))
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, at: Any, width: int) -> Any:
@@ -40,38 +22,6 @@ def _address(context: Any, builder: Any, array_type: Any, array: Any, at: Any, w
 def _broadcast(builder: Any, value: Any, width: int) -> Any:
     one = builder.insert_element(ir.Constant(ir.VectorType(_FLOAT, width), None), value, _INT(0))
     return builder.shuffle_vector(one, one, ir.Constant(ir.VectorType(_INT, width), None))
-
-
-@intrinsic
-def load_strip(_: Any, array: Any, at: Any) -> Any:
-    """`array.flat[at : at + STRIP]`."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, array, args[0], args[1], STRIP), align=4)
-
-    return _strip(array, types.int64), build
-
-
-@intrinsic
-def add_scaled(_: Any, total: Any, scale: Any, array: Any, at: Any) -> Any:
-    """`total + scale * array.flat[at : at + STRIP]`."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        values = builder.load(_address(context, builder, array, args[2], args[3], STRIP), align=4)
-        product = builder.fmul(_broadcast(builder, args[1], STRIP), values, flags=_FUSE)
-        return builder.fadd(args[0], product, flags=_FUSE)
-
-    return _strip(_strip, types.float32, array, types.int64), build
-
-
-@intrinsic
-def store_strip(_: Any, total: Any, array: Any, at: Any) -> Any:
-    """`array.flat[at : at + STRIP] = total`."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[0], _address(context, builder, array, args[1], args[2], STRIP), align=4)
-
-    return types.none(_strip, array, types.int64), build
 
 
 @intrinsic
