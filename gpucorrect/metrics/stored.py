@@ -19,7 +19,7 @@ from gpucorrect.api.expression import (
     stored_matrix,
 )
 from gpucorrect.api.options import listed
-from gpucorrect.api.stored import stored_info
+from gpucorrect.api.stored import loaded, stored_info
 from gpucorrect.backends import get_backend
 from gpucorrect.backends.protocol import Backend, Dense, Indices
 from gpucorrect.errors import InputError
@@ -71,16 +71,7 @@ def result_keys(adata: AnnData) -> list[str]:
 
 
 def on_host(array: Any) -> Any:
-    return get_backend("cpu").asarray(_loaded(array))
-
-
-def _loaded(value: Any) -> Any:
-    """anndata's `read_lazy` leaves even the arrays and tables of `uns` on disk."""
-    if hasattr(value, "to_memory"):
-        return value.to_memory()
-    if isinstance(value, Mapping):
-        return {name: _loaded(item) for name, item in value.items()}
-    return value.compute() if hasattr(value, "dask") else value
+    return get_backend("cpu").asarray(loaded(array))
 
 
 def read_points(adata: AnnData, basis: str, backend: Backend) -> Dense:
@@ -106,7 +97,7 @@ class Stored:
         if self.key is not None and self.key not in keys:
             raise InputError(f"key: there is no correction {self.key!r}. The corrections are: {listed(keys)}.")
         self.key = self.key or next(iter(keys), None)
-        self.info = {} if self.key is None else _loaded(stored_info(self.adata, self.key))
+        self.info = {} if self.key is None else loaded(stored_info(self.adata, self.key))
 
     def param(self, name: str) -> Any:
         """A saved file gives back lists as arrays."""
