@@ -1,15 +1,14 @@
 """Scores and diagnostics in plain words."""
 
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from gpucorrect.api.options import listed
 from gpucorrect.metrics.corrections import merge_tables
 from gpucorrect.metrics.stored import UNCORRECTED
 from gpucorrect.metrics.table import METRICS, Comparison
+from gpucorrect.report.words import Finding, by_urgency, counted, score_text
 
 WELL_MIXED, PARTLY_MIXED = 0.8, 0.4
 EVENLY_MIXED = 0.25
@@ -17,20 +16,6 @@ MANY_BATCHES = 5
 """From here on, cells can have mostly other batches as neighbours while whole groups of batches lie apart."""
 MEAN_PURITY_LOSS, LABEL_PURITY_LOSS = 0.03, 0.2
 FEW_KEPT = 0.6
-
-
-class Finding(NamedTuple):
-    tone: Literal["warning", "good", "note"]
-    headline: str
-    detail: str
-
-
-def counted(n: int, noun: str, plural: str = "s") -> str:
-    return f"{n:,} {noun}{'' if n == 1 else plural}"
-
-
-def score_text(value: float) -> str:
-    return "n/a" if np.isnan(value) else f"{value:z.3f}"
 
 
 def table_text(table: pd.DataFrame) -> str:
@@ -53,7 +38,7 @@ def findings(comparison: Comparison, table: pd.DataFrame) -> list[Finding]:
         for finding in _merge_findings(*merge_tables(stored, comparison.labels)):
             found.append(finding._replace(headline=prefix + finding.headline))
     found += _score_findings(table, comparison.labels is not None, len(comparison.batches.names))
-    return sorted(found, key=lambda finding: ("warning", "good", "note").index(finding.tone))
+    return by_urgency(found)
 
 
 def _so_many_are(n: int, total: int, noun: str) -> str:

@@ -1,30 +1,22 @@
 """The report's page."""
 
-import base64
-import io
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import jinja2
-import matplotlib as mpl
-import matplotlib.style
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from matplotlib.figure import Figure
 
-from gpucorrect._version import __version__
 from gpucorrect.api.batches import Keys
-from gpucorrect.io.atomic import REPORT, atomic_path, check_destinations, check_kind
+from gpucorrect.io.atomic import REPORT, check_destinations, check_kind
 from gpucorrect.metrics.corrections import correction_sizes, gene_changes, merge_tables, most_doubtful
 from gpucorrect.metrics.stored import Stored
 from gpucorrect.metrics.table import METRICS, Comparison
 from gpucorrect.pl.cells import N_DRAWN, Pictures, draw_before_after, draw_correction_size
 from gpucorrect.pl.trees import MOST_PANELS, draw_merges
-from gpucorrect.report.findings import counted, findings, score_text
+from gpucorrect.report.findings import findings
+from gpucorrect.report.frame import image, write_html
 
 MOST_PICTURED = 3
 """Embeddings beside the uncorrected one; more would be too small to read."""
@@ -61,22 +53,15 @@ def write_report(
 
 
 def write_page(comparison: Comparison, table: pd.DataFrame, path: str | Path, title: str | None = None) -> None:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__name__.rpartition(".")[0], ""),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters.update(score=score_text, counted=counted)
     pictures, pictured = Pictures(comparison), comparison.names[:MOST_PICTURED]
-    page = templates.get_template("page.html").render(
+    write_html(
+        "page.html",
+        path,
         title=title,
-        version=__version__,
         adata=comparison.stored.adata,
         comparison=comparison,
         findings=findings(comparison, table),
-        before_after=_image(draw_before_after, pictures, pictured),
+        before_after=image(draw_before_after, pictures, pictured),
         n_pictured=len(pictured),
         n_drawn=len(pictures.cells),
         some_batches=pictures.colorings[0] is not comparison.batches,
@@ -84,8 +69,6 @@ def write_page(comparison: Comparison, table: pd.DataFrame, path: str | Path, ti
         scores=list(_score_rows(table)),
         corrections=[_correction(stored, pictures) for stored in comparison.corrections],
     )
-    with atomic_path(path, REPORT) as draft:
-        draft.write_text(page, encoding="utf-8", errors="replace")
 
 
 def _score_rows(table: pd.DataFrame) -> Iterator[dict[str, Any]]:
@@ -101,7 +84,7 @@ def _correction(stored: Stored, pictures: Pictures) -> dict[str, Any]:
     part: dict[str, Any] = {"key": stored.key, "info": stored.info}
     part["params"] = {name: stored.param(name) for name in stored.info["params"]}
     if sizes := correction_sizes(stored, pictures.cells):
-        part["sizes"] = _image(draw_correction_size, pictures, f"X_{stored.key}", *sizes)
+        part["sizes"] = image(draw_correction_size, pictures, f"X_{stored.key}", *sizes)
     if (changes := gene_changes(stored, pictures.order[:N_DRAWN])) is not None and changes.any():
         part["genes"] = list(changes[changes > 0].nlargest(N_GENES_LISTED).items())
     if "on_off" in stored.info:
@@ -112,7 +95,7 @@ def _correction(stored: Stored, pictures: Pictures) -> dict[str, Any]:
     if len(stored.info.get("merges", ())):
         merges, clusters = merge_tables(stored, pictures.comparison.labels)
         part["merges"] = merges.to_dict("records")
-        part["trees"] = _image(draw_merges, most_doubtful(merges, MOST_PANELS), clusters, len(merges))
+        part["trees"] = image(draw_merges, most_doubtful(merges, MOST_PANELS), clusters, len(merges))
         part["n_trees"] = min(len(merges), MOST_PANELS)
     return part
 
@@ -128,20 +111,3 @@ def _on_off_rows(record: dict[str, Any]) -> Iterator[dict[str, Any]]:
             "off": batches[off].tolist(),
             "on": batches[~off].tolist(),
         }
-
-
-@contextmanager
-def _browser_text() -> Iterator[None]:
-    """The browser draws the figures' text, in any script, and the user's matplotlib settings play no part."""
-    settings: Any = {"svg.fonttype": "none", "svg.hashsalt": "gpucorrect", "font.sans-serif": ["DejaVu Sans"]}
-    with matplotlib.style.context("default"), mpl.rc_context(settings), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        yield
-
-
-def _image(draw: Callable[..., None], *arguments: Any) -> str:
-    """The figure as the address of an image."""
-    with _browser_text(), io.BytesIO() as file:
-        draw(figure := Figure(layout="constrained"), *arguments)
-        figure.savefig(file, format="svg", dpi=150, metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
-        return f"data:image/svg+xml;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -14,7 +14,8 @@ from gpucorrect import metrics
 from gpucorrect.errors import InputError
 from gpucorrect.metrics.table import Comparison
 from gpucorrect.report import write_report
-from gpucorrect.report.findings import findings, score_text
+from gpucorrect.report.findings import findings
+from gpucorrect.report.words import score_text
 
 
 class Page(HTMLParser):

@@ -1,0 +1,29 @@
+"""What every report says things with."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+
+class Finding(NamedTuple):
+    tone: Literal["warning", "good", "note"]
+    headline: str
+    detail: str
+
+
+def counted(n: int, noun: str, plural: str = "s") -> str:
+    return f"{n:,} {noun}{'' if n == 1 else plural}"
+
+
+def score_text(value: float) -> str:
+    return "n/a" if np.isnan(value) else f"{value:z.3f}"
+
+
+def by_urgency(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: ("warning", "good", "note").index(finding.tone))
+
+
+def some(names: Sequence[object], most: int) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(str, names[:most])) + more
