@@ -28,6 +28,10 @@ from gpucorrect.io.atomic import REFERENCE, REPORT
 @click.option("--all-genes", is_flag=True, help="Let all genes drive the PCA.")
 @click.option("--reference", multiple=True, metavar="BATCH", help="A batch that stays as it is; may be repeated.")
 @click.option("--within", multiple=True, metavar="COLUMN", help="Correct only within each level of this column.")
+@click.option("--labels", metavar="COLUMN", help="Canek: known cell types that guide it. Cells may lack one.")
+@click.option(
+    "--strength", type=click.FloatRange(min=0), help="Canek: more mixes harder, and 0 changes nothing. Default: 1."
+)
 @click.option("--n-pcs", type=int, help="Canek: principal components. Default: 50.")
 @click.option("--n-neighbors", type=int, help="Canek: neighbours in which to seek pairs. Default: 30.")
 @click.option(
@@ -53,7 +57,7 @@ def correct(
     """Remove batch effects from INPUTS, and write them with the results to a new file.
 
     An input is an .h5ad or .zarr, which is streamed, a 10x .h5 or matrix folder, or a CSV or TSV table. Several
-    inputs become one batch each.
+    inputs become one batch each. A sheet given with --samples can list them, with their donors and conditions.
     """
     files, options = Files.take_from(options), given(options)
     if all_genes and "mask_var" in options:
@@ -61,7 +65,9 @@ def correct(
     if save_reference is not None and (method != "canek" or "basis" in options):
         raise click.UsageError("--save-reference needs Canek's own PCA: --method canek, without --basis.")
     if label_key is not None and report is None and save_reference is None:
-        raise click.UsageError("--label-key serves --report and --save-reference. The correction never reads labels.")
+        raise click.UsageError(
+            "--label-key serves --report and --save-reference. To guide the correction, use --labels."
+        )
     options |= {"mask_var": None} if all_genes else {}
 
     with files.checked("correct", also_writes=[(report, REPORT), (save_reference, REFERENCE)]) as facts:

@@ -19,7 +19,6 @@ from gpucorrect.errors import InputError
 from gpucorrect.io import atomic_path
 from gpucorrect.io.containers import holds_results, size_on_disk
 from gpucorrect.io.inputs import is_container, read_inputs
-from gpucorrect.io.tables import TableOptions
 from gpucorrect.io.write import Output
 from gpucorrect.matrix import format_of
 from gpucorrect.matrix.corrected import CorrectedMatrix
@@ -51,14 +50,19 @@ class Job:
                 f"{files.output} holds uncorrected data, and -o stands before the inputs, as in `-o *.h5ad`. "
                 "To replace it, put -o after them."
             )
-        keys, layer = options.get("batch_key", []), options.get("layer")
+        layer = options.get("layer")
+        keys, within = (
+            [key] if isinstance(key := options.get(name, []), str) else key for name in ("batch_key", "within")
+        )
         adata, origin = read_inputs(
             files.inputs,
             metadata=files.metadata,
-            batch_keys=[keys] if isinstance(keys, str) else keys,
+            sheet=files.sheet,
+            batch_keys=keys,
+            within=within,
             layer=layer,
             uses_matrix="basis" not in options,
-            tables=TableOptions(files.cells_in, files.decimal, files.encoding),
+            tables=files.tables,
         )
         logger.info("Read %s cells x %s genes.", f"{adata.n_obs:,}", f"{adata.n_vars:,}")
         return cls(adata, files, Output(files.output, origin, files.compress), layer)
@@ -184,8 +188,8 @@ class Job:
         facts |= {
             name: info[name] for name in ("method", "device", "providers", "params", "input", "order") if name in info
         }
-        if "merges" in info:
-            facts["merges"] = json.loads(info["merges"].to_json(orient="records"))
+        tables = [name for name in ("merges", "levels") if name in info]
+        facts |= {name: json.loads(info[name].to_json(orient="records")) for name in tables}
         return facts | {"output_bytes": size_on_disk(self.output.path)}
 
 

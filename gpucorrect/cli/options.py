@@ -26,15 +26,22 @@ def _check_encoding(_: click.Context, __: click.Parameter, name: str) -> str:
 
 
 SHARED = [
-    click.argument("inputs", nargs=-1, required=True, type=PATH),
+    click.argument("arguments", metavar="[INPUTS]...", nargs=-1, type=PATH),
     click.option(
         "-o", "--output", required=True, type=PATH, callback=_check_output, help="An .h5ad or .zarr to write."
+    ),
+    click.option(
+        "--samples",
+        type=PATH,
+        metavar="SHEET",
+        help="A CSV, TSV or .xlsx table with a row for each sample. Its columns go to obs, and without INPUTS its "
+        "column of paths names them.",
     ),
     click.option(
         "--batch-key",
         multiple=True,
         metavar="COLUMN",
-        help="The column of batches; repeat it to combine columns. Default: 'batch', or one batch for each input.",
+        help="The column of batches; repeat it for nested or crossed ones. Default: 'batch', or a batch an input.",
     ),
     click.option("--layer", metavar="NAME", help="The layer to correct, in place of X."),
     click.option(

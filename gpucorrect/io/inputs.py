@@ -19,9 +19,13 @@ from gpucorrect.io.atomic import is_zarr
 from gpucorrect.io.containers import can_be_copied, read_container
 from gpucorrect.io.join import check_same_scale, join, sample_names
 from gpucorrect.io.metadata import Metadata, set_column
+from gpucorrect.io.sheet import SampleSheet
+from gpucorrect.io.sheet_matches import SheetMatches
 from gpucorrect.io.tables import TableOptions, read_table
+from gpucorrect.io.workbook import OTHER_WORKBOOK_SUFFIXES, WORKBOOK_SUFFIXES
 from gpucorrect.io.write import Origin
 from gpucorrect.matrix import hdf5
+from gpucorrect.progress import logger
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
 FORMATS = ".h5ad, .zarr, 10x .h5, 10x, Parse and kallisto folders, and .csv, .tsv or .txt tables, also gzipped"
@@ -61,21 +65,25 @@ def read_inputs(
     paths: Sequence[Path],
     *,
     metadata: Sequence[Path] = (),
+    sheet: SampleSheet | None = None,
     batch_keys: Sequence[str] = (),
+    within: Sequence[str] = (),
     layer: str | None = None,
     uses_matrix: bool = True,
     tables: TableOptions | None = None,
 ) -> tuple[ad.AnnData, Origin | None]:
     """The inputs as one lazily read AnnData, and the container that an output can start as a copy of, if any.
 
-    Several inputs become one batch each, unless `batch_keys` names columns that they have.
+    Several inputs become one batch each, unless `batch_keys` names columns that they or the `sheet` have.
     """
     files = pd.Series({at: (path.stat().st_dev, path.stat().st_ino) for at, path in enumerate(paths) if path.exists()})
     if len(same := files.index[files.duplicated(keep=False)]):
         raise InputError(f"{listed(paths[at] for at in same)} are the same input.")
     annotations = _read_metadata(metadata, len(paths), tables or TableOptions())
+    matches = None if sheet is None else SheetMatches(sheet, paths, batch_keys or ["batch"], within)
+    names = sample_names(paths) if matches is None else matches.names
     samples, origin = {}, None
-    for path, name, table in zip(paths, sample_names(paths), annotations, strict=True):
+    for path, name, table in zip(paths, names, annotations, strict=True):
         share_known = None if table is None else partial(table.share_known, name)
         samples[name] = adata = open_input(path, tables=tables, share_known=share_known)
         if not adata.n_obs:
@@ -84,20 +92,39 @@ def read_inputs(
             origin = Origin.of(path, adata)
         if table is not None:
             table.annotate(adata, name)
+        if matches is not None:
+            matches.add(adata, name)
     for table, key in product(dict.fromkeys(filter(None, annotations)), batch_keys or ["batch"] * (len(paths) == 1)):
         table.check_labels(key)
-    if len(samples) == 1:
-        return adata, origin
-    if uses_matrix:
-        check_same_scale(samples, layer)
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        joined = join(samples)
-    column = batch_keys[0] if batch_keys else "batch"
-    if len(batch_keys) > 1 or (batch_keys and column in joined.obs):
-        column = INPUT_COLUMN
-    codes = np.repeat(np.arange(len(samples)), [sample.n_obs for sample in samples.values()])
-    set_column(joined, column, pd.Categorical.from_codes(codes, list(samples)))
-    return joined, None
+    if len(samples) > 1:
+        if uses_matrix:
+            check_same_scale(samples, layer)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            adata = join(samples)
+    if matches is not None:
+        matches.annotate(adata)
+    if len(samples) > 1:
+        codes = np.repeat(np.arange(len(samples)), [sample.n_obs for sample in samples.values()])
+        set_column(adata, _names_column(adata, batch_keys, sheet), pd.Categorical.from_codes(codes, list(samples)))
+    return adata, origin
+
+
+def read_sheet(path: Path, options: TableOptions) -> SampleSheet:
+    with _reading(path):
+        return SampleSheet(path, options)
+
+
+def _names_column(joined: ad.AnnData, batch_keys: Sequence[str], sheet: SampleSheet | None) -> str:
+    """Where the inputs' names go. Beside a sheet, an unknown key is a mistyped column, and is refused later."""
+    if not batch_keys:
+        if sheet is None or "batch" not in sheet.fields:
+            return "batch"
+        logger.info("The column 'batch' of %s gives the batches. --batch-key names another.", sheet.path)
+    new = [key for key in batch_keys if key not in joined.obs]
+    if sheet is not None:
+        free = {"batch", "sample"} - set(map(str.casefold, sheet.fields))
+        return next((key for key in new if key in free), INPUT_COLUMN)
+    return new[0] if new and len(batch_keys) == 1 else INPUT_COLUMN
 
 
 def _read_metadata(paths: Sequence[Path], n_inputs: int, options: TableOptions) -> list[Metadata | None]:
@@ -106,7 +133,7 @@ def _read_metadata(paths: Sequence[Path], n_inputs: int, options: TableOptions) 
     tables: list[Metadata | None] = []
     for path in paths:
         with _reading(path):
-            if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+            if path.suffix.lower() in WORKBOOK_SUFFIXES + OTHER_WORKBOOK_SUFFIXES:
                 raise InputError(f"{path} is a workbook. Save its sheet as CSV.")
             tables.append(Metadata(path, options))
     return tables if len(tables) == n_inputs else (tables or [None]) * n_inputs

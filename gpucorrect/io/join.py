@@ -29,7 +29,7 @@ SCALE_WORDS = {"counts": "unlogged", "linear": "unlogged", "log": "log", "scaled
 
 def sample_names(paths: Sequence[Path]) -> list[str]:
     """File names without suffixes, or where those repeat, as in Cell Ranger's output, the folders that differ."""
-    routes = [(*path.absolute().parts[:-1], _stem(path.absolute())) for path in paths]
+    routes = [(*path.absolute().parts[:-1], file_stem(path.absolute())) for path in paths]
     for level in range(1, min(map(len, routes)) + 1):
         if len(set(names := [route[-level] for route in routes])) == len(routes):
             return names
@@ -82,7 +82,7 @@ def check_same_scale(samples: dict[str, ad.AnnData], layer: str | None) -> None:
         raise InputError(f"The inputs are on different scales: {held}. Give counts for all of them.")
 
 
-def _stem(path: Path) -> str:
+def file_stem(path: Path) -> str:
     if path.is_dir() and path.suffix.lower() != ".zarr":
         return path.name
     if found := MATRIX.fullmatch(path.name):

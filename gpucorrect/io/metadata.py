@@ -25,9 +25,8 @@ class Metadata:
     def __init__(self, path: Path, options: TableOptions) -> None:
         with open_table(path, options.encoding) as table:
             rows = pd.DataFrame(map(table.fields, table.lines), dtype=object).drop_duplicates(ignore_index=True)
-        header = pd.Index(table.header)
-        if len(repeated := header[header.duplicated() & (header != "")].unique()):
-            raise InputError(f"{path} has more than one column named {listed(repeated)}.")
+        table.check_header()
+        header = table.header
         self.path, self._header, self._rows, self._used = path, table.header, rows, np.zeros(len(rows), bool)
         self._typed = typed_columns(rows, options.decimal, table.separator)
         # Row numbers come last: matching them to cells that are named by number is matching by position.
@@ -64,15 +63,8 @@ class Metadata:
                 set_column(adata, name, values.remove_unused_categories() if hasattr(values, "categories") else values)
 
     def check_labels(self, column: str) -> None:
-        """Labels typed by hand may split one batch in two."""
         if column in self._header:
-            labels = pd.Series(self._rows[self._header.index(column)][self._used].unique())
-            spelling = labels.str.normalize("NFKC").str.casefold().str.rstrip(".").str.split().str.join(" ")
-            if (alike := spelling.duplicated(keep=False)).any():
-                raise InputError(
-                    f"{self.path}: the labels {listed(labels[alike])} in column {column!r} differ only in case, "
-                    "spacing or a full stop. Spell them alike if they are one batch, and rename them if they are not."
-                )
+            check_spelling(self.path, column, self._rows[self._header.index(column)][self._used])
 
     def _best_match(self, sample: str, cells: pd.Index) -> tuple[Any, Any, int]:
         """Codes for the names of the cells (-1 if unknown) and of the rows, by the column that finds the most cells.
@@ -98,6 +90,17 @@ class Metadata:
                 return own[places]
         repeated = cells[np.bincount(of_rows)[of_cells] > 1]
         raise InputError(f"{self.path} does not have exactly one row for each of the cells {listed(repeated)}.")
+
+
+def check_spelling(path: Path, column: str, fields: pd.Series) -> None:
+    """Labels typed by hand may split one group in two."""
+    labels = pd.Series(fields.unique())
+    spelling = labels.str.normalize("NFKC").str.casefold().str.rstrip(".").str.split().str.join(" ")
+    if (alike := spelling.duplicated(keep=False)).any():
+        raise InputError(
+            f"{path}: the labels {listed(labels[alike])} in column {column!r} differ only in case, spacing or a full "
+            "stop. Spell them alike if they mean the same, and rename them if they do not."
+        )
 
 
 def set_column(adata: ad.AnnData, name: str, values: object) -> None:

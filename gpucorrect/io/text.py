@@ -4,13 +4,14 @@ import csv
 import gzip
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
 from statistics import median_high
 from typing import NamedTuple
 
+from gpucorrect.api.options import listed
 from gpucorrect.errors import InputError
 from gpucorrect.progress import logger
 
@@ -44,13 +45,18 @@ class TextTable(NamedTuple):
             )
         return fields[:width]
 
+    def check_header(self) -> None:
+        names = [name for name in self.header if name]
+        if repeated := sorted({name for name in names if names.count(name) > 1}):
+            raise InputError(f"{self.path} has more than one column named {listed(repeated)}.")
+
 
 @contextmanager
-def open_table(path: Path, encoding: str) -> Iterator[TextTable]:
+def open_table(path: Path, encoding: str, *, fewest_columns: int = 2) -> Iterator[TextTable]:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rt", encoding=encoding) as file:
-            yield _find_layout(path, _records(file))
+            yield find_layout(path, _records(file), fewest_columns=fewest_columns)
     except UnicodeError as error:
         raise InputError(
             f"{path} is not {encoding.removesuffix('-sig')} text. Save it as UTF-8, or give its --encoding: Excel "
@@ -85,16 +91,17 @@ def _width(fields: list[str]) -> int:
     return next((end for end in range(len(fields), 0, -1) if fields[end - 1]), 0)
 
 
-def _find_layout(path: Path, lines: Iterator[Line]) -> TextTable:
+def find_layout(
+    path: Path, lines: Iterator[Line], separators: Sequence[str] = SEPARATORS, *, fewest_columns: int = 2
+) -> TextTable:
     first = list(islice(lines, LINES_TO_JUDGE_BY))
     if len(first) < 2:
         raise InputError(f"{path} has no rows of data.")
-    for separator in (one for one in SEPARATORS if 2 * sum(one in text for _, text in first) > len(first)):
-        rows = [_split(text, separator) for _, text in first]
-        if (filled := median_high(sum(map(bool, row)) for row in rows)) > 1:
-            break
-    else:
+    texts = [text for _, text in first]
+    if (separator := _find_separator(texts, separators)) is None and fewest_columns > 1:
         raise InputError(f"{path} is not a table of two or more columns, separated by commas, semicolons or tabs.")
+    separator = separator or separators[0]
+    filled = _filled(rows := [_split(text, separator) for text in texts])
     start = next(at for at, row in enumerate(rows) if _is_header(row, filled))
     if start:
         logger.info("%s: the table begins on line %d.", path, first[start][0])
@@ -109,6 +116,19 @@ def _find_layout(path: Path, lines: Iterator[Line]) -> TextTable:
     rest = chain(first[start + 1 :], lines)
     body = (line for line in rest if line[1][0] != "#" or _width(_split(line[1], separator)) >= len(header))
     return TextTable(path, separator, header, [row for row in below if len(row) >= len(header)], body)
+
+
+def _find_separator(texts: list[str], separators: Sequence[str]) -> str | None:
+    """By precedence, unless a later one cuts every line alike: a comma-separated column may hold lists like a;b."""
+    common = (one for one in separators if 2 * sum(one in text for text in texts) > len(texts))
+    usable = (one for one in common if _filled([_split(text, one) for text in texts]) > 1)
+    if (best := next(usable, None)) is None or best in texts[0]:
+        return best
+    return next((one for one in usable if one != " " and len({len(_split(t, one)) for t in texts}) == 1), best)
+
+
+def _filled(rows: list[list[str]]) -> int:
+    return median_high(sum(map(bool, row)) for row in rows)
 
 
 def _is_header(row: list[str], filled: int) -> bool:
