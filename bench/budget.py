@@ -37,7 +37,7 @@ def use_stand_in():
     os.environ.update(GPUCORRECT_STAND_IN=str(cache_folder()), GPUCORRECT_STAND_IN_UNCHECKED="1")
     import cupy.cuda
 
-    cupy.cuda.MEMORY_BYTES = H100_BYTES
+    cupy.cuda.driver.total = H100_BYTES
 
 
 def count(adata, **options):
@@ -56,6 +56,8 @@ def count(adata, **options):
     found = {name: round(now - then, 4) for name, then, now in zip(LIMITS, before, counters(), strict=True)}
     info = adata.uns["canek"]
     results = [*info["model"].values(), info["pca"]["mean"], info["pca"]["loadings"], info["centers"], info["shifts"]]
+    weights = adata.obsm["canek_weights"]
+    results += [adata.obsm["X_canek"], adata.obsm["canek_cells"], weights.data, weights.indices, weights.indptr]
     found["bytes_to_host"] -= sum(getattr(result, "nbytes", 0) for result in results)
     return found
 

@@ -12,6 +12,13 @@ __device__ inline Count thread_number() { return Count(blockIdx.x) * blockDim.x 
 template <class T>
 __device__ inline T lesser(T a, T b) { return b < a ? b : a; }
 
+// A hash in which each bit of the input sways all of the output.
+__device__ inline unsigned scramble(unsigned bits) {
+  bits = (bits ^ (bits >> 16)) * 0x85EBCA6Bu;
+  bits = (bits ^ (bits >> 13)) * 0xC2B2AE35u;
+  return bits ^ (bits >> 16);
+}
+
 // Unsigned numbers that sort as the floats do.
 __device__ inline unsigned sort_key(float value) {
   const unsigned bits = __float_as_uint(value);

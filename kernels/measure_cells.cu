@@ -4,12 +4,6 @@
 constexpr int N_MEASURES = 7, WEIGHT_STEPS = 256, UNIT_QUANTILE = 10;
 constexpr unsigned NO_VALUE = 0x7f800000u;
 
-__device__ inline unsigned scramble(unsigned bits) {
-  bits = (bits ^ (bits >> 16)) * 0x85EBCA6Bu;
-  bits = (bits ^ (bits >> 13)) * 0xC2B2AE35u;
-  return bits ^ (bits >> 16);
-}
-
 __device__ inline float linear(float value, float log_base) {
   return log_base != 0 ? expm1f(fminf(value * log_base, 80.0f)) : value;
 }

@@ -7,12 +7,6 @@ enum { UNIT, TOTAL, KEY = 3, CLUSTER = 7, GROUP, SCALE, GAIN, EXPOSURE, FACTOR, 
 constexpr int N_BANDS = 11, EXACT_MEAN = 5, EXACT_TERMS = 14;
 constexpr unsigned STEP = 0x9E3779B1u;
 
-__device__ inline unsigned scramble(unsigned bits) {
-  bits = (bits ^ (bits >> 16)) * 0x85EBCA6Bu;
-  bits = (bits ^ (bits >> 13)) * 0xC2B2AE35u;
-  return bits ^ (bits >> 16);
-}
-
 // From the upper 22 bits; the lower 10 choose a gene within a band.
 __device__ inline float uniform(unsigned bits) { return float(bits >> 10) * (1.0f / (1 << 22)); }
 

@@ -24,7 +24,7 @@ from gpucorrect.api.gene_choice import read_kept_genes
 from gpucorrect.api.gene_model import fit_genes, given_vectors
 from gpucorrect.api.options import check_choice, check_count, input_params, listed, seed_from
 from gpucorrect.api.slots import ExpressionMode, Results, check_outputs, record, write_results
-from gpucorrect.backends import device_of, get_backend
+from gpucorrect.backends import get_backend
 from gpucorrect.backends.protocol import Backend, RowSummary
 from gpucorrect.errors import InputError
 from gpucorrect.methods.canek.run import Correction, correct_embedding, correct_matrix
@@ -106,7 +106,7 @@ def canek(
         is too large to hold. The others are "dense", "lazy" (Dask) and "none". `gpucorrect.corrected` gives any genes
         whichever is chosen.
     device
-        "auto", "cpu", "cuda" or "cuda:N". Results live where the input lives.
+        "auto", "cpu", "cuda" or "cuda:N". The layer lives where the input lives, and the rest on the host.
     key_added
         The name of the results, in place of "canek" below.
     rng
@@ -135,7 +135,7 @@ def canek(
     check_choice("flavor", flavor, FLAVORS)
     check_count("n_pcs", n_pcs)
     check_count("n_neighbors", n_neighbors, most=MOST_NEIGHBORS)
-    check_outputs(key_added, expression, layer=layer, basis=basis)
+    check_outputs(adata, key_added, expression, layer=layer, basis=basis)
     labels = read_batches(adata, batch_key, reference, within)
     switches = {"fuzzy": fuzzy, "filter_pairs": filter_pairs, "hierarchical": hierarchical}
     for name, value in switches.items():
@@ -174,7 +174,7 @@ def canek(
         elif values is not None:
             model = fit_genes(values, found.embedding, design, kept, settings.seed)
         results = Results(found.embedding, info, found.weights, model)
-        return write_results(adata, key_added, results, values, expression, home=device_of(data), copy=copy)
+        return write_results(adata, key_added, results, values, expression, copy=copy)
 
 
 def report_doubts(merges: pd.DataFrame, key: str) -> None:

@@ -44,7 +44,7 @@ class Expression:
     normalized: bool
     layer: str | None
     home: str
-    """The device that holds the input, and so the results."""
+    """The device that holds the input, and so the layer."""
 
 
 def describe(layer: str | None) -> str:

@@ -89,7 +89,7 @@ def quantnorm(
     check_choice("correlation", correlation, ("pearson", "spearman"))
     check_count("max_passes", max_passes)
     check_amount("tolerance", tolerance)
-    check_outputs(key_added, "none", layer=None)
+    check_outputs(adata, key_added, "none", layer=None)
     labels = read_batches(adata, batch_key, reference, within)
     if adata.n_obs > MOST_CELLS:
         raise InputError(

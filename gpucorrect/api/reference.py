@@ -126,7 +126,7 @@ class Reference:
             If the reference has labels: the transferred label, and a confidence from 0 to 1.
         """
         _, frozen, label_names, voters = self._contents
-        check_outputs(key_added, expression, layer=layer)
+        check_outputs(query, key_added, expression, layer=layer)
         labels = one_batch(query, "query") if batch_key is None else read_batches(query, batch_key, allow_single=True)
         array = stored_matrix(query, layer)
         kept, columns = read_kept_genes(query, keep_genes), self._columns_of(query)
@@ -158,7 +158,7 @@ class Reference:
             atlas = frozen.atlas(shared, 1)
             model = fit_genes(values, places, design, kept, settings.seed, atlas=atlas, columns=columns[shared])
             results = Results(found.embedding, info, found.weights, model)
-            written = write_results(query, key_added, results, values, expression, home=values.home, copy=copy)
+            written = write_results(query, key_added, results, values, expression, copy=copy)
         target = query if written is None else written
         target.var[f"{key_added}_corrected"] = np.isin(np.arange(target.n_vars), columns)
         for name, column in transferred.items():

@@ -104,7 +104,7 @@ def scaeqn(
         What `gpucorrect.corrected(adata, genes, key="scaeqn")` needs.
     """
     settings = _read_settings(flavor, n_latent, max_steps, learning_rate, tolerance)
-    check_outputs(key_added, expression, layer=layer)
+    check_outputs(adata, key_added, expression, layer=layer)
     if flavor == "paper" and expression in ("dense", "lazy"):
         raise InputError(
             f"expression={expression!r}: flavor='paper' gives only an embedding, because its decoded matrix is "
@@ -136,7 +136,7 @@ def scaeqn(
         info["providers"] = {"autoencoder": f"torch ({place})"} | {stage: backend.providers[stage] for stage in used}
         model = None if flavor == "paper" else fit_genes(values, trained.embedding, design, kept, seed)
         results = Results(trained.embedding, info, genes=model)
-        return write_results(adata, key_added, results, values, expression, home=values.home, copy=copy)
+        return write_results(adata, key_added, results, values, expression, copy=copy)
 
 
 def _read_settings(

@@ -11,7 +11,7 @@ from anndata import AnnData, ImplicitModificationWarning
 from gpucorrect._version import __version__
 from gpucorrect.api.expression import Expression, stored_matrix
 from gpucorrect.api.gene_model import GeneModel, input_record
-from gpucorrect.api.layer import DENSE_LIMIT_BYTES, ExpressionMode, make_layer
+from gpucorrect.api.layer import DENSE_LIMIT_BYTES, ExpressionMode, make_layer, require_dense_room
 from gpucorrect.api.options import check_choice
 from gpucorrect.api.stored import RESULT_FORMAT
 from gpucorrect.backends import get_backend
@@ -44,13 +44,17 @@ class Results:
     more: Slots = field(default_factory=dict)
 
 
-def check_outputs(key: str, mode: ExpressionMode, *, layer: str | None, basis: str | None = None) -> None:
-    """Refuse, before any work, outputs that could not be saved or that would replace the input."""
+def check_outputs(
+    adata: AnnData, key: str, mode: ExpressionMode, *, layer: str | None, basis: str | None = None
+) -> None:
+    """Refuse, before any work, outputs that could not be held or saved, or that would replace the input."""
     check_choice("expression", mode, ("auto", "dense", "lazy", "none"))
     if not isinstance(key, str) or not key.strip(".") or "/" in key:
         raise InputError(f"key_added must be a name without '/', not {key!r}.")
     if layer == key or basis == f"X_{key}":
         raise InputError(f"key_added={key!r} would write the result over its own input. Choose another key.")
+    if mode == "dense":
+        require_dense_room(stored_matrix(adata, layer))
 
 
 def record(backend: Backend, params: dict[str, Any], expression: Expression | None) -> dict[str, Any]:
@@ -74,11 +78,13 @@ def write_results(
     expression: Expression | None,
     mode: ExpressionMode,
     *,
-    home: str,
     copy: bool,
 ) -> AnnData | None:
-    """Slots that an earlier call wrote under `key`, and this one does not, are removed."""
-    place = get_backend(home).asarray
+    """Slots that an earlier call wrote under `key`, and this one does not, are removed.
+
+    All but the layer go to the host, where scanpy reads them, and where rapids-singlecell keeps its own.
+    """
+    place = get_backend("cpu").asarray
     slots: Slots = {
         ("obsm", f"X_{key}"): place(results.embedding),
         ("obsm", f"{key}_weights"): None if results.weights is None else place(results.weights),
@@ -88,24 +94,24 @@ def write_results(
         **results.more,
     }
     if expression is not None and results.genes is not None:
-        slots |= _gene_slots(adata, key, results.genes, results.info, get_backend(expression.home))
+        slots |= _gene_slots(adata, key, results.genes, results.info)
         array = stored_matrix(adata, expression.layer)
         slots["layers", key] = make_layer(results.genes, expression, array, mode, key)
     return write_slots(adata, slots, copy=copy)
 
 
-def _gene_slots(adata: AnnData, key: str, model: GeneModel, info: dict[str, Any], home: Backend) -> Slots:
+def _gene_slots(adata: AnnData, key: str, model: GeneModel, info: dict[str, Any]) -> Slots:
     assert model.genes is not None
     info = info | {"input": model.source, "model": model.tables}
-    on_off = dict(model.on_off)
+    on_off, host = dict(model.on_off), get_backend("cpu")
     columns = on_off.pop("columns", [])
     if on_off:
         info["on_off"] = {"genes": np.array(adata.var_names[columns].tolist(), object), **on_off}
     return {
         ("obsm", f"{key}_totals"): model.totals[:, None],
-        ("obsm", f"{key}_cells"): home.asarray(model.cells),
+        ("obsm", f"{key}_cells"): host.asarray(model.cells),
         ("varm", f"{key}_genes"): np.column_stack([model.genes, np.full(adata.n_vars, model.tables["stamp"])]),
-        ("varm", f"{key}_vectors"): None if model.vectors is None else home.asarray(model.vectors).T,
+        ("varm", f"{key}_vectors"): None if model.vectors is None else host.asarray(model.vectors).T,
         ("var", f"{key}_on_off"): np.isin(np.arange(adata.n_vars), columns) if model.has_counts else None,
         ("uns", key): info,
     }

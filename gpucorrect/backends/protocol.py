@@ -72,6 +72,12 @@ class Backend(CloudOperations, CountOperations, Protocol):
     def reserve(self, n_bytes: int) -> None:
         """Get a workspace in one allocation, for the arrays of the next steps, if the device gains by that."""
 
+    def release(self) -> None:
+        """End the workspace, so that a result which outlives the call does not keep all of it."""
+
+    def has_room(self, n_bytes: int) -> bool:
+        """Whether this much more fits in the device's memory now."""
+
     def chunk_bytes(self) -> int:
         """How large one temporary array may be now."""
 
@@ -86,6 +92,9 @@ class Backend(CloudOperations, CountOperations, Protocol):
 
     def to_host(self, array: Any) -> Any:
         """A NumPy array or SciPy CSR matrix."""
+
+    def copy_to_host(self, values: Dense, out: NDArray[Any]) -> None:
+        """Write a dense array to one of its shape on the host, in C order, with no whole copy in between."""
 
     def dense(self, block: Block) -> Dense:
         """The block with its zeros filled in."""

@@ -19,13 +19,13 @@ LARGEST_HELD_BYTES = 2 << 30
 
 
 def open_matrix(array: Any, backend: Backend, *, single_pass: bool = False) -> Matrix:
-    """The one place that tells kinds of array apart."""
+    """The source that suits where the values are stored. With `single_pass`, nothing is kept for later passes."""
     if is_stored(array):
         return Matrix(_open_stored(StoredMatrix(array), backend, single_pass), backend)
     if hasattr(array, "dask"):
         from gpucorrect.matrix.chunked import open_chunked
 
-        return Matrix(open_chunked(array, backend), backend)
+        return Matrix(open_chunked(array, backend, keep=not single_pass), backend)
     return Matrix(MemorySource(array, backend), backend)
 
 
@@ -54,12 +54,15 @@ def snapshot(array: Any, matrix: Matrix) -> Matrix | None:
     if not is_held(array):
         small = is_stored(array) and worth_holding(StoredMatrix(array).block_bytes)
         return open_matrix(in_memory(array), backend) if small else None
-    if device_of(array) != "cpu" or block_bytes(array) <= available_memory() // 2:
+    home, size = get_backend(device_of(array)), block_bytes(array)
+    if home.device != "cpu" and home.has_room(2 * size):
         return open_matrix(array.copy(), backend)
+    if size <= available_memory() // 2:
+        return open_matrix(array.copy() if home.device == "cpu" else home.to_host(array), backend)
     from gpucorrect.matrix.spill import SpilledMatrix
 
     rows = open_matrix(array, get_backend("cpu")).as_dask(np.empty((0, 0), np.float32))
-    spilled = SpilledMatrix(rows, streamed_rows(backend, array.shape[1]), block_bytes(array))
+    spilled = SpilledMatrix(rows, streamed_rows(backend, array.shape[1]), size)
     return Matrix(StreamedSource(spilled, backend, keep=False), backend)
 
 

@@ -1,7 +1,7 @@
 """A matrix with a correction applied to it, block by block: whole, streamed or lazy."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -14,11 +14,12 @@ from gpucorrect.backends.host import csr
 from gpucorrect.backends.protocol import Backend, Block, Dense, Indices, Sparse
 from gpucorrect.errors import InputError
 from gpucorrect.matrix.passes import Matrix, rows_by_span
-from gpucorrect.matrix.source import Job, Task
+from gpucorrect.matrix.source import Job, Task, split, streamed_rows
 from gpucorrect.resources import require_memory
 
 Check = Callable[[Backend, Block], None]
 
+DESCRIPTION = "Correcting genes"
 ADVICE = "Use expression='none', and gpucorrect.corrected with fewer genes."
 SPARE_VALUES = 1.5
 """Room that is reserved for a sparse result, over its estimate. What is not touched costs no memory."""
@@ -100,35 +101,50 @@ class CorrectedMatrix:
         if not self.is_sparse:
             return self._dense()
         if self.home != "cpu":
-            return get_backend(self.home).stack(list(self.blocks()))
+            home = get_backend(self.home)
+            return home.stack([home.asarray(rows) for _, rows in self._unmoved()])
         return self._by_columns() if by_columns else self._by_rows()
 
     def blocks(self) -> Iterator[Block]:
         """Consecutive rows, a span at a time. A block may be overwritten by the next, as fresh memory is slow."""
-        spans = self.matrix.source.spans
+        spans = self._cut(self.matrix.source.spans)
         heights = [span.stop - span.start for span in spans]
         with (home := get_backend(self.home)).active():
             room = home.xp.empty((max(heights) * self._direct, self.shape[1]), np.float32)
         jobs = (self._job(span, room[:n] if self._direct else None) for span, n in zip(spans, heights, strict=True))
-        return (rows for _, rows in self.matrix.run(jobs, "Correcting genes"))
+        return (rows for _, rows in self.matrix.run(jobs, DESCRIPTION, spans))
 
     def gather(self, rows: Indices) -> Iterator[Block]:
         """The given rows, which ascend, a span at a time."""
         source = self.matrix.source
-        return source.run([self._job(span, None, some) for span, some in rows_by_span(source.spans, rows)])
+        return source.run([self._job(span, None, some) for span, some in rows_by_span(self._cut(source.spans), rows)])
 
     def lazy(self) -> Any:
         """A Dask array, chunked by cells."""
-        jobs, home = (self._job(span, None) for span in self.matrix.source.spans), get_backend(self.home)
+        jobs, home = (self._job(span, None) for span in self._cut(self.matrix.source.chunks)), get_backend(self.home)
         empty = sp.csr_matrix((0, 0), dtype=np.float32) if self.is_sparse else np.empty((0, 0), np.float32)
         return self.matrix.lazy(jobs, home.asarray(empty))
+
+    def _cut(self, spans: list[slice]) -> list[slice]:
+        """Only a Dask array has spans that may be too tall to fill in."""
+        fit = self.is_sparse or self.matrix.source.in_process
+        return spans if fit else split(spans, streamed_rows(self.matrix.backend, self.shape[1]))
+
+    def _unmoved(self, out: Dense | None = None) -> Iterator[tuple[slice, Block]]:
+        """The spans and their rows, which may still be on the device that made them, or be written to `out`."""
+        spans, source = self._cut(self.matrix.source.spans), self.matrix.source
+        there = self if source.on_cluster else replace(self, home=self.matrix.backend.device)
+        return self.matrix.run((there._job(s, None if out is None else out[s]) for s in spans), DESCRIPTION, spans)
 
     def _dense(self) -> Dense:
         with (home := get_backend(self.home)).active():
             out = home.xp.empty(self.shape, np.float32)
-        jobs = (self._job(span, out[span] if self._direct else None) for span in self.matrix.source.spans)
-        for span, rows in self.matrix.run(jobs, "Correcting genes"):
-            if not self._direct:
+        for span, rows in self._unmoved(out if self._direct else None):
+            if self._direct:
+                continue
+            if self.home == "cpu":
+                _copy_to_host(rows, out[span])
+            else:
                 with home.active():
                     out[span] = home.asarray(rows)
         return out
@@ -138,13 +154,13 @@ class CorrectedMatrix:
         room = int(SPARE_VALUES * (self.n_values or 0))
         parts = [np.empty(room, np.float32), np.empty(room, _index_type(self.n_values or 0))]
         starts = [np.zeros(1, np.int64)]
-        for block in self.blocks():
-            used, pieces = int(starts[-1][-1]), (block.data, block.indices)
-            if used + block.nnz > len(parts[0]):
-                for part in parts:
+        for _, block in self._unmoved():
+            used = int(starts[-1][-1])
+            for part, piece in zip(parts, (block.data, block.indices), strict=True):
+                if used + block.nnz > len(part):
                     part.resize(int(1.1 * (used + block.nnz)), refcheck=False)
-            get_backend("cpu").map(partial(_copy_piece, parts, pieces, used), (0, 1))
-            starts.append(block.indptr[1:].astype(np.int64) + used)
+                _copy_to_host(piece, part[used : used + block.nnz])
+            starts.append(get_backend("cpu").to_host(block.indptr)[1:].astype(np.int64) + used)
         for part in parts:
             part.resize(starts[-1][-1], refcheck=False)
         columns = parts[1].astype(_index_type(len(parts[1])), copy=False)
@@ -189,8 +205,8 @@ def _index_type(n_values: int) -> type[np.signedinteger]:
     return np.int32 if n_values < 2**31 else np.int64
 
 
-def _copy_piece(parts: list[Any], pieces: tuple[Any, Any], start: int, which: int) -> None:
-    parts[which][start : start + len(pieces[which])] = pieces[which]
+def _copy_to_host(values: Dense, out: Dense) -> None:
+    get_backend(device_of(values)).copy_to_host(values, out)
 
 
 def _rows(array: Block, span: slice, rows: Indices | None) -> Block:

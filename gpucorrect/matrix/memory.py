@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpucorrect.backends import device_of, get_backend
-from gpucorrect.backends.protocol import Backend
+from gpucorrect.backends.protocol import Backend, Block
 from gpucorrect.matrix.source import (
     Job,
     Merge,
@@ -30,11 +30,12 @@ class MemorySource:
     """Dense, CSR or CSC, of any numeric type. Float32 rows on the backend's device are never copied."""
 
     in_process = in_memory = True
+    on_cluster = False
 
     def __init__(self, array: Any, backend: Backend) -> None:
         self.shape = array.shape
         rows_per_span = max(backend.chunk_bytes() // (4 * max(array.shape[1], 1)), 1)
-        self.spans = even_spans(array.shape[0], rows_per_span)
+        self.spans = self.chunks = even_spans(array.shape[0], rows_per_span)
         self._backend = backend
         self._canonical = is_canonical(array)
         if block_bytes(array) <= CHUNKS_WORTH_KEEPING * backend.chunk_bytes():
@@ -47,6 +48,7 @@ class MemorySource:
         # Slicing CSC by rows scans all of it, so it is sliced only a few times a pass.
         spans_per_band = -(-len(self.spans) // CSC_BANDS) if self._by_column else 1
         self._bands = even_spans(array.shape[0], spans_per_band * rows_per_span)
+        self._views: dict[tuple[int, int], Block] = {}
 
     def spans_to_gather(self, n_rows: int) -> list[slice]:
         """Where a span is only a view, it may be as long as a quarter of a chunk of those rows allows."""
@@ -60,8 +62,16 @@ class MemorySource:
         for band, its_jobs in groupby(jobs, lambda job: bands[band_of(bands, job.span)]):
             rows = self._loader(band)()
             for job in its_jobs:
-                yield job.task(self._backend, as_block(self._backend, rows_of(rows, band, job.span), self._canonical))
+                yield job.task(self._backend, self._block(rows, band, job.span))
             del rows  # free this band before making the next
+
+    def _block(self, rows: Any, band: slice, span: slice) -> Block:
+        """Views are kept, as finding where sparse rows start waits for a GPU."""
+        if not self._is_block:
+            return as_block(self._backend, rows_of(rows, band, span), self._canonical)
+        if (ends := (span.start, span.stop)) not in self._views:
+            self._views[ends] = self._backend.asarray(rows_of(rows, band, span))
+        return self._views[ends]
 
     def graph(self, name: str, jobs: Iterable[Job]) -> Any:
         from gpucorrect.matrix.graph import job_graph

@@ -10,10 +10,10 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from gpucorrect.backends import device_of, get_backend
 from gpucorrect.backends.protocol import Backend, Block, Dense, Indices, RowSummary
 from gpucorrect.matrix.memory import MemorySource
-from gpucorrect.matrix.source import Job, Source, Task, between, block_bytes, even_spans, stack
+from gpucorrect.matrix.source import Job, Source, Task, block_bytes, even_spans, stack
+from gpucorrect.matrix.sums import PartialSums, merged
 from gpucorrect.progress import track
 from gpucorrect.resources import require_memory
 
@@ -62,9 +62,8 @@ class Matrix:
         task = partial(_transform_then, task, None, None, factors, self.function)
         return Job(span, partial(_transform_then, task, rows, self.genes, self.stored_base, "expm1"), rows)
 
-    def run(self, jobs: Iterable[Job], description: str) -> Iterator[tuple[slice, Any]]:
-        """One pass, from a job for each span: the spans with their results."""
-        spans = self.source.spans
+    def run(self, jobs: Iterable[Job], description: str, spans: list[slice]) -> Iterator[tuple[slice, Any]]:
+        """One pass, from a job for each of the `spans`: those with their results."""
         return track(zip(spans, self.source.run(jobs), strict=True), description, len(spans))
 
     def map_blocks(self, task_for: Callable[[slice], Task], description: str) -> Iterator[tuple[slice, Any]]:
@@ -72,14 +71,15 @@ class Matrix:
 
         Tasks may run in other processes. Bind large arrays with `partial`, and each worker gets them only once.
         """
-        return self.run((self.job(span, task_for(span)) for span in self.source.spans), description)
+        spans = self.source.spans
+        return self.run((self.job(span, task_for(span)) for span in spans), description, spans)
 
     def lazy(self, jobs: Iterable[Job], meta: Any) -> Any:
-        """A Dask array of this shape, from a job for each span. `meta` is an empty chunk."""
+        """A Dask array of this shape, from jobs that cover the rows in order. `meta` is an empty chunk."""
         import dask.array as da
 
-        name = f"gpucorrect-{uuid4().hex}"
-        chunks = tuple(span.stop - span.start for span in self.source.spans), (self.shape[1],)
+        name, jobs = f"gpucorrect-{uuid4().hex}", list(jobs)
+        chunks = tuple(job.span.stop - job.span.start for job in jobs), (self.shape[1],)
         return da.Array(self.source.graph(name, jobs), name, chunks, meta=meta)
 
     def row_summary(self) -> RowSummary:
@@ -97,15 +97,15 @@ class Matrix:
                 task = partial(_moments_of_present, groups[span][rows], ceiling)
             if len(rows):
                 jobs.append(self.job(span, task, rows if len(rows) < span.stop - span.start else None))
-        for part in track(self.source.run(jobs, _merge_moments), "Ranking genes", len(jobs)):
+        for part in track(self.source.run(jobs, merged), "Ranking genes", len(jobs)):
             if not self.source.in_process:
-                _add_moments(moments, part[0], self.backend.asarray(part[1]))
+                part.add_to(moments)
         return moments
 
     def project(self, loadings: Dense) -> Dense:
         """`matrix @ loadings`."""
         scores = self.backend.xp.empty((self.shape[0], loadings.shape[1]), np.float32)
-        for span, part in self.map_blocks(lambda _: _call("project", loadings), "Projecting cells"):
+        for span, part in self.map_blocks(lambda _: partial(_project, loadings), "Projecting cells"):
             scores[span] = self.backend.asarray(part)
         return scores
 
@@ -142,7 +142,7 @@ class Matrix:
         return map(self.backend.asarray, track(self.source.run(jobs), description, len(jobs)))
 
     def as_dask(self, meta: Any) -> Any:
-        return self.lazy((self.job(span, _keep) for span in self.source.spans), meta)
+        return self.lazy((self.job(span, _keep) for span in self.source.chunks), meta)
 
     def _joined(self, blocks: Iterator[Block]) -> Iterator[Block]:
         """Small blocks stacked up to part of a chunk's size, so that the sums are swept fewer times."""
@@ -193,26 +193,12 @@ def _keep(_: Backend, block: Block) -> Block:
     return block
 
 
-def _moments_of_present(
-    groups: Indices, ceiling: Dense | None, backend: Backend, block: Block
-) -> tuple[Indices, Dense]:
-    """A span often holds few of the groups, and the moments of all could outweigh its rows."""
+def _project(loadings: Dense, backend: Backend, block: Block) -> Dense:
+    return backend.project(block, backend.asarray(loadings))
+
+
+def _moments_of_present(groups: Indices, ceiling: Dense | None, backend: Backend, block: Block) -> PartialSums:
     present, codes = np.unique(groups, return_inverse=True)
-    if ceiling is not None and len(present) < len(ceiling):
-        ceiling = backend.take(ceiling, present)
-    return present, backend.column_moments(block, codes.astype(groups.dtype), len(present), ceiling)
-
-
-def _merge_moments(parts: list[tuple[Indices, Dense]]) -> tuple[Indices, Dense]:
-    present = np.unique(np.concatenate([groups for groups, _ in parts]))
-    first = parts[0][1]
-    total = get_backend(device_of(first)).xp.zeros((2, len(present), first.shape[2]))
-    for groups, part in parts:
-        _add_moments(total, np.searchsorted(present, groups), part)
-    return present, total
-
-
-def _add_moments(total: Dense, present: Indices, part: Dense) -> None:
-    """Run by run of consecutive groups, since adding through an index array copies twice."""
-    for run in between([0, *(np.flatnonzero(np.diff(present) > 1) + 1), len(present)]):
-        total[:, int(present[run.start]) : int(present[run.stop - 1]) + 1] += part[:, run]
+    if ceiling is not None:
+        ceiling = backend.take(backend.asarray(ceiling), present if len(present) < len(ceiling) else None)
+    return PartialSums(present, backend.column_moments(block, codes.astype(groups.dtype), len(present), ceiling))

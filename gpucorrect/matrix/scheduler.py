@@ -4,6 +4,7 @@ A pass is one computation. Cut into several, it would repeat whatever its chunks
 normalisation needs.
 """
 
+import shutil
 import sys
 import time
 from collections import deque
@@ -21,9 +22,12 @@ from dask.task_spec import Task, TaskRef
 from dask.threaded import get as threaded_get
 
 from gpucorrect.errors import InputError
+from gpucorrect.matrix.source import block_bytes
+from gpucorrect.resources import available_memory
 
 RESULTS_WAITING = 2
 PATIENCE_SETTING, PATIENCE_SECONDS = "gpucorrect.wait-for-workers", 30
+LARGE_GRAPHS = {"distributed.admin.large-graph-warning-threshold": "4 GiB"}  # see `graph._Nodes`
 
 
 class _AbandonedError(Exception):
@@ -36,13 +40,34 @@ def cluster_client() -> Any:
     return client if hasattr(client, "scheduler_info") else None
 
 
+def persisted_if_room(array: Any) -> Any:
+    """The array kept on the cluster's workers, if by its tallest chunk it takes under half of their memory and disk."""
+    client, heights, key = cluster_client(), array.chunks[0], f"size-{uuid4().hex}"
+    if not all(array.shape):
+        return array
+    row, column = heights.index(max(heights)), array.chunks[1].index(max(array.chunks[1]))
+    graph = {**array.dask, key: Task(key, block_bytes, TaskRef((array.name, row, column)))}
+    (size,) = _from_cluster(client, graph, [key])
+    # Workers on one host share its disk.
+    hosts = {worker.rpartition(":")[0]: room for worker, room in client.run(_room, on_error="ignore").items()}
+    fits = size * array.size / (heights[row] * array.chunks[1][column]) <= sum(hosts.values()) / 2
+    with dask.config.set(LARGE_GRAPHS):
+        return client.persist(array, optimize_graph=False) if fits else array
+
+
+def _room(dask_worker: Any) -> int:
+    """A worker spills to its disk only if it has a memory limit."""
+    limit = dask_worker.memory_manager.memory_limit
+    return limit + shutil.disk_usage(dask_worker.local_directory).free if limit else available_memory()
+
+
 def results(graph: Any, keys: list[Any]) -> Iterator[Any]:
     client = cluster_client()
     return local_results(graph, keys) if client is None else _from_cluster(client, dict(graph), keys)
 
 
 def _from_cluster(client: Any, graph: dict[Any, Any], keys: list[Any]) -> Iterator[Any]:
-    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "4 GiB"}):  # see `graph._Nodes`
+    with dask.config.set(LARGE_GRAPHS):
         futures = deque(client.get(graph, keys, sync=False))
     while futures:  # the cluster forgets a result once its future is dropped
         yield _awaited(client, futures.popleft())

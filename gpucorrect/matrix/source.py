@@ -19,7 +19,7 @@ LARGEST_STREAMED_BYTES = 256 << 20
 
 
 class Job(NamedTuple):
-    """One of the source's spans, and what to do with its rows."""
+    """One of the source's spans or chunks, or a part of one, and what to do with its rows."""
 
     span: slice
     task: Task
@@ -30,9 +30,13 @@ class Job(NamedTuple):
 class Source(Protocol):
     shape: tuple[int, int]
     spans: list[slice]
-    """Consecutive ranges of rows, each small enough to hold as a dense block."""
+    """Consecutive ranges of rows, each small enough to hold as a block. Sparse ones may be too tall to fill in."""
+    chunks: list[slice]
+    """The same for a lazy result: the user's own chunks, if the matrix has any."""
     in_process: bool
     """Whether jobs run one by one in this process, so that they can write to its arrays."""
+    on_cluster: bool
+    """Whether the results of jobs are sent from other processes."""
     in_memory: bool
     """Whether a pass after the first reads nothing from elsewhere."""
 

@@ -1,11 +1,8 @@
 """A matrix that is stored by columns, written once to a temporary file from which rows can be read."""
 
-import pickle
 import tempfile
-import weakref
 from itertools import product
 from pathlib import Path
-from threading import Lock
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,6 +11,7 @@ from gpucorrect.backends import get_backend
 from gpucorrect.backends.protocol import Indices
 from gpucorrect.errors import InputError
 from gpucorrect.matrix.scheduler import local_results
+from gpucorrect.matrix.shelf import BlockFile
 from gpucorrect.matrix.source import as_block, band_of, between, rows_of, split
 from gpucorrect.matrix.tiles import join_tiles
 from gpucorrect.progress import track
@@ -21,8 +19,6 @@ from gpucorrect.resources import require_disk
 
 
 class SpilledMatrix:
-    """The file has no name, so it is gone with the process, however that ends."""
-
     def __init__(self, array: Any, rows_per_span: int, expected_bytes: int = 0) -> None:
         """`array` is a Dask array, which is computed once, a chunk at a time."""
         require_disk(
@@ -32,8 +28,7 @@ class SpilledMatrix:
             "Set TMPDIR to a larger folder, or store the matrix as CSR.",
         )
         self.shape = array.shape
-        self._file, self._lock = tempfile.TemporaryFile(), Lock()  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
+        self._file = BlockFile()
         heights, widths = array.chunks
         chunk_rows = between(np.cumsum((0, *heights)))
         self._bands = split(chunk_rows, rows_per_span)
@@ -43,19 +38,13 @@ class SpilledMatrix:
         chunks = local_results(array.dask, [(array.name, *place) for place in places])
         for (row, _), chunk in track(zip(places, chunks, strict=True), "Sorting by cell", len(places)):
             for band in split([chunk_rows[row]], rows_per_span):
-                self._tiles[band_of(self._bands, band)].append(self._file.tell())
-                pickle.dump(rows_of(chunk, chunk_rows[row], band), self._file, pickle.HIGHEST_PROTOCOL)
+                self._tiles[band_of(self._bands, band)].append(self._file.append(rows_of(chunk, chunk_rows[row], band)))
 
     def bands(self, rows_per_span: int) -> list[slice]:
         return self._bands
 
     def read(self, band: slice, rows: Indices | None = None) -> Any:
-        tiles = []
-        with self._lock:
-            for place in self._tiles[band_of(self._bands, band)]:
-                self._file.seek(place)
-                tiles.append(pickle.load(self._file))
-        return join_tiles([tiles])
+        return join_tiles([[self._file.read(place) for place in self._tiles[band_of(self._bands, band)]]])
 
     def __reduce__(self) -> NoReturn:
         raise InputError(

@@ -38,7 +38,7 @@ def stacked(arrays: list[Any], genes: list[Indices]) -> Any:
 
 def _lazily(array: Any, genes: Indices | None, sparse: bool) -> Any:
     matrix = open_matrix(array, get_backend("cpu"), single_pass=True).with_genes(genes)
-    jobs = (matrix.job(span, partial(_in_format, sparse)) for span in matrix.source.spans)
+    jobs = (matrix.job(span, partial(_in_format, sparse)) for span in matrix.source.chunks)
     return matrix.lazy(jobs, _in_format(sparse, matrix.backend, np.empty((0, 0), np.float32)))
 
 

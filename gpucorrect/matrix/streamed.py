@@ -27,13 +27,13 @@ class Reader(Protocol):
 class StreamedSource:
     """With `keep`, the first pass leaves the bands in memory for the others."""
 
-    in_process = True
+    in_process, on_cluster = True, False
 
     def __init__(self, reader: Reader, backend: Backend, *, keep: bool) -> None:
         self.shape = reader.shape
         rows_per_span = streamed_rows(backend, reader.shape[1])
         self._bands = reader.bands(rows_per_span)
-        self.spans = split(self._bands, rows_per_span)
+        self.spans = self.chunks = split(self._bands, rows_per_span)
         self._reader, self._backend, self.in_memory = reader, backend, keep
         self._kept: dict[int, Block] = {}
         self._canonical: set[int] = set()

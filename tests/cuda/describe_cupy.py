@@ -11,13 +11,24 @@ from pkgutil import resolve_name
 from types import SimpleNamespace
 
 STAND_IN_SPACES = (
-    *("", "ndarray.", "RawKernel.", "cuda.", "cuda.Device.", "cuda.MemoryPool.", "cuda.runtime.", "cuda.memory."),
+    *(
+        "",
+        "ndarray.",
+        "RawKernel.",
+        "cuda.",
+        "cuda.Device.",
+        "cuda.MemoryPool.",
+        "cuda.Event.",
+        "cupyx.",
+        "cuda.runtime.",
+        "cuda.memory.",
+    ),
     *("cupyx.scipy.sparse.", "cupyx.scipy.sparse.csr_matrix.", "cupyx.scipy.sparse.csc_matrix."),
 )
 
 
 def find(name):
-    return resolve_name(name if name.startswith("cupyx.") else f"cupy.{name}".rstrip("."))
+    return resolve_name(name if name.startswith("cupyx") else f"cupy.{name}".rstrip("."))
 
 
 def parameters(thing):

@@ -2,10 +2,15 @@
 
 import os
 import signal
+import time
 import warnings
+from collections import Counter
 from functools import partial
+from types import SimpleNamespace
+from uuid import uuid4
 
 import anndata as ad
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -14,10 +19,13 @@ from canek_helpers import dense
 from click.testing import CliRunner
 
 import gpucorrect
+from gpucorrect.api.corrected import corrected_matrix
+from gpucorrect.backends.cpu import CpuBackend
 from gpucorrect.cli import main
 from gpucorrect.datasets import simulate
 from gpucorrect.errors import InputError
 from gpucorrect.io import read_input
+from gpucorrect.matrix import Matrix
 from gpucorrect.matrix.stored import StoredMatrix
 
 OPENERS = {
@@ -173,16 +181,87 @@ def test_the_command_line_on_a_cluster(cluster, client, counts, expected, tmp_pa
     assert_same_result(read_input(tmp_path / "out.h5ad"), expected)
 
 
-def test_a_worker_killed_midway(client, counts, expected, tmp_path):
-    def die_in_the_third_pass(chunk, block_id):
-        if block_id[0] == 3:
-            (tmp_path / str(visit := len(list(tmp_path.iterdir())))).write_text(str(os.getpid()))
-            if visit == 2:
+def counted(matrix, folder):
+    """Each time that a chunk is computed, it leaves a file that starts with its number."""
+
+    def note(chunk, block_id):
+        (folder / f"{block_id[0]}-{uuid4().hex}").touch()
+        return chunk
+
+    return matrix.map_blocks(note, meta=matrix._meta)
+
+
+def most_computations(folder):
+    return max(Counter(path.name.partition("-")[0] for path in folder.iterdir()).values())
+
+
+@pytest.mark.parametrize("place", ["memory", "disk", "cluster"])
+def test_a_graph_is_computed_at_most_three_times_and_keeps_its_chunks(place, counts, expected, tmp_path, request):
+    if place != "memory":
+        request.getfixturevalue("streamed")  # the chunks are then far too tall to fill in
+    if place == "cluster":
+        request.getfixturevalue("client")
+    adata = with_matrix(counts, counted(chunked(counts, ((5, 5, 200, 290), -1)), tmp_path))
+    gpucorrect.canek(adata, expression="lazy")
+    assert most_computations(tmp_path) == (2 if place == "cluster" else 1)
+    assert adata.layers["canek"].chunks == adata.X.chunks
+    assert_same_result(adata, expected)
+    assert most_computations(tmp_path) <= 3
+
+
+@pytest.mark.parametrize("reason", ["setting", "no disk", "no room on the cluster"])
+@pytest.mark.usefixtures("streamed")
+def test_chunks_that_are_not_kept_are_computed_again(reason, counts, expected, tmp_path, monkeypatch, request):
+    if reason == "no disk":
+        monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=0))
+    elif reason != "setting":
+        monkeypatch.setattr(request.getfixturevalue("client"), "run", lambda *_, **__: {"tcp://worker:1": 1000})
+    adata = with_matrix(counts, counted(chunked(counts, (250, -1)), tmp_path))
+    with dask.config.set({"gpucorrect.keep-chunks": reason != "setting"}):
+        gpucorrect.canek(adata)
+    assert most_computations(tmp_path) > 3
+    assert_same_result(adata, expected)
+
+
+@pytest.mark.usefixtures("streamed")
+def test_tall_sparse_chunks_are_cut_for_a_dense_layer(counts, expected):
+    adata = gpucorrect.canek(with_matrix(counts, chunked(counts, (250, -1))), copy=True)
+    layer = corrected_matrix(adata, "canek", dense=True).lazy()
+    assert 4 * layer.chunksize[0] * layer.chunksize[1] <= 600_000
+    assert_close(layer, expected.layers["canek"])
+
+
+def test_workers_add_up_the_genes_and_keep_nothing_afterwards(client, counts, expected, monkeypatch):
+    widths, add_rows = [], CpuBackend.add_rows
+    spy = staticmethod(lambda block, *rest: widths.append(block.shape[1]) or add_rows(block, *rest))
+    monkeypatch.setattr(CpuBackend, "add_rows", spy)  # in this process only
+    adata = gpucorrect.canek(with_matrix(counts, chunked(counts, (40, -1))), expression="lazy", copy=True)
+    assert counts.n_vars not in widths
+    assert_same_result(adata, expected)
+    deadline = time.monotonic() + 10
+    while any(client.has_what().values()) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not any(client.has_what().values())
+
+
+@pytest.mark.parametrize("moment", ["in a task", "between passes"])
+def test_a_worker_killed_midway(moment, client, counts, expected, tmp_path, monkeypatch):
+    def die_once(chunk, block_id):
+        if block_id[0] == 3 and not (tmp_path / "pid").exists():
+            (tmp_path / "pid").write_text(str(os.getpid()))
+            if moment == "in a task":
                 os.kill(os.getpid(), signal.SIGKILL)
         return chunk
 
+    def project_after_a_death(*arguments, project=Matrix.project):
+        os.kill(int((tmp_path / "pid").read_text()), signal.SIGKILL)
+        return project(*arguments)
+
+    if moment == "between passes":
+        client.wait_for_workers(2)
+        monkeypatch.setattr(Matrix, "project", project_after_a_death)
     matrix = chunked(counts, (90, -1))
-    adata = with_matrix(counts, matrix.map_blocks(die_in_the_third_pass, meta=matrix._meta))
+    adata = with_matrix(counts, matrix.map_blocks(die_once, meta=matrix._meta))
     gpucorrect.canek(adata)
     assert_same_result(adata, expected)
-    assert int((tmp_path / "2").read_text()) not in client.run(os.getpid).values()
+    assert int((tmp_path / "pid").read_text()) not in client.run(os.getpid).values()

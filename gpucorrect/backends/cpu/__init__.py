@@ -22,7 +22,8 @@ from gpucorrect.backends.cpu import (
 from gpucorrect.backends.cpu.clouds import CpuClouds
 from gpucorrect.backends.cpu.counts import CpuCounts
 from gpucorrect.backends.host import csr
-from gpucorrect.backends.protocol import Block
+from gpucorrect.backends.protocol import Block, Dense
+from gpucorrect.resources import available_memory
 
 
 class CpuBackend(CpuClouds, CpuCounts):
@@ -46,6 +47,12 @@ class CpuBackend(CpuClouds, CpuCounts):
     def reserve(self, n_bytes: int) -> None:
         pass
 
+    def release(self) -> None:
+        pass
+
+    def has_room(self, n_bytes: int) -> bool:
+        return n_bytes <= available_memory()
+
     def chunk_bytes(self) -> int:
         return 256 << 20
 
@@ -59,6 +66,12 @@ class CpuBackend(CpuClouds, CpuCounts):
 
     def to_host(self, array: Any) -> Any:
         return array if device_of(array) == "cpu" else array.get()
+
+    def copy_to_host(self, values: Dense, out: Dense) -> None:
+        def copy(start: int, stop: int) -> None:
+            out[start:stop] = values[start:stop]
+
+        threads.for_tiles(copy, len(out), max(4 * self.tile_values * len(out) // max(out.size, 1), 1))
 
     def stack(self, blocks: list[Block]) -> Block:
         if len(blocks) == 1:

@@ -8,6 +8,7 @@ import numpy as np
 from cupyx.scipy import sparse
 
 from gpucorrect.backends import device_of
+from gpucorrect.backends.cuda import staging
 from gpucorrect.backends.protocol import Block, Dense, Indices, Sparse
 from gpucorrect.errors import DeviceError
 
@@ -49,19 +50,22 @@ def asarray(array: Any) -> Any:
             array = array.tocsr()
     parts = array.data, array.indices, array.indptr
     wide = np.promote_types(array.indices.dtype, array.indptr.dtype)
-    ready = [_moved(part).astype(kind, copy=False) for part, kind in zip(parts, (np.float32, wide, wide), strict=True)]
+    ready = [_moved(part, kind) for part, kind in zip(parts, (np.float32, wide, wide), strict=True)]
     if isinstance(array, sparse.csr_matrix) and all(new is old for new, old in zip(ready, parts, strict=True)):
         return array
     return csr(ready[0], ready[1], ready[2], array.shape)
 
 
-def _moved(array: Any) -> Any:
+def _moved(array: Any, kind: Any = None) -> Any:
     if device_of(array) != "cpu":
-        return cp.asarray(array, order="C")
-    array = np.asarray(array)
-    # `cupy.asarray` would first copy to page-locked memory of the same size, which is slow to get and is then kept.
-    moved = cp.empty(array.shape, array.dtype.newbyteorder("="))
-    moved.set(np.asarray(array, moved.dtype, order="C"))
+        return cp.asarray(array, kind, order="C")
+    array = np.asarray(array, order="C")
+    # `cupy.asarray` would first copy to page-locked memory of the same size.
+    moved = cp.empty(array.shape, kind or array.dtype.newbyteorder("="))
+    if moved.nbytes > staging.BUFFER_BYTES:
+        staging.upload(array, moved)
+    else:
+        moved.set(np.asarray(array, moved.dtype))
     return moved
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpucorrect.backends.cpu import graphs
-from gpucorrect.backends.cuda import arrays, fuzzy, louvain, median, memory, neighbors, pca, products, rows
+from gpucorrect.backends.cuda import arrays, fuzzy, louvain, median, memory, neighbors, pca, products, rows, staging
 from gpucorrect.backends.cuda.clouds import CudaClouds
 from gpucorrect.backends.cuda.counts import CudaCounts
 from gpucorrect.backends.cuda.neighbors import Search
@@ -89,6 +89,11 @@ class CudaBackend(CudaClouds, CudaCounts):
     def active(self) -> AbstractContextManager[None]:
         return memory.on_gpu(self._index)
 
+    def reserve(self, n_bytes: int) -> None:
+        _ = self.providers  # loading RAPIDS sets the allocator, which CuPy refuses while a workspace has its own
+        with self.active():
+            memory.reserve(n_bytes)
+
     def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         return [function(item) for item in items]
 
@@ -124,9 +129,11 @@ class CudaBackend(CudaClouds, CudaCounts):
             return graphs.spanning_trees(centers.get(), offsets)
 
     chunk_bytes = _operation(memory.chunk_bytes)
-    reserve = _operation(memory.reserve)
+    has_room = _operation(memory.has_room)
+    release = _operation(memory.release)
     asarray = _operation(arrays.asarray)
     to_host = _operation(arrays.to_host)
+    copy_to_host = _operation(staging.download)
     stack = _operation(arrays.stack)
     row_range = _operation(arrays.row_range)
     take = _operation(rows.take)

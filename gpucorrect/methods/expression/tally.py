@@ -1,15 +1,18 @@
 """The one pass over the matrix: sums of weighted values by profile and by group."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpucorrect.backends.counts import N_MEASURES, SQUARE_STEPS, WEIGHT_STEPS, Cell
-from gpucorrect.backends.protocol import Backend, Block, Dense
+from gpucorrect.backends.protocol import Backend, Block, Dense, Indices
 from gpucorrect.matrix import Matrix
 from gpucorrect.matrix.source import block_bytes
+from gpucorrect.matrix.sums import PartialSums, merged
 from gpucorrect.methods.expression.partition import Atlas, Partition
+from gpucorrect.progress import track
 
 STEPS = 1024
 """Of a logarithm, and of a weight per count, so that they too add up exactly."""
@@ -60,6 +63,14 @@ class Tally(NamedTuple):
     """The stored values, if they are few, to spare a pass."""
 
 
+class _Share(NamedTuple):
+    """What a worker sends of consecutive cells, in place of their values."""
+
+    measures: NDArray[np.float32]
+    by_profile: PartialSums
+    by_group: PartialSums
+
+
 def tally_cells(matrix: Matrix, reading: Reading, partition: Partition) -> Tally:
     """`matrix` gives the stored values."""
     backend, xp, n_genes = matrix.backend, matrix.backend.xp, matrix.shape[1]
@@ -67,27 +78,60 @@ def tally_cells(matrix: Matrix, reading: Reading, partition: Partition) -> Tally
         partition.of_cells(backend, table.astype(np.int32), -1) for table in (partition.profiles, partition.groups)
     )
     cells = _placed_cells(backend, partition)
-    sums, squares = xp.zeros((2, partition.n_profiles, n_genes), np.int64)
-    group_sums = xp.zeros((partition.n_groups, n_genes), np.int64)
+    sums = xp.zeros((2, partition.n_profiles, n_genes), np.int64)
+    group_sums = xp.zeros((1, partition.n_groups, n_genes), np.int64)
     blocks: list[Block] = []
-    held = 0
-    for span, stored in matrix.map_blocks(lambda _: _itself, "Fitting genes"):
-        block = backend.asarray(stored)
-        held += block_bytes(block)
-        blocks = [*blocks, block] if held <= backend.chunk_bytes() // 4 else []
-        weighted, measures = backend.measure_cells(block, reading.log_base, reading.whole)
-        cells[span, :N_MEASURES] = measures
-        backend.add_rows(weighted, profiles[span], sums, measures[:, Cell.DETECTED], squares)
-        backend.add_rows(weighted, groups[span], group_sums)
+    if matrix.source.on_cluster:
+        labels = backend.to_host(profiles), backend.to_host(groups)
+        jobs = [
+            matrix.job(s, partial(_tally_apart, *reading[:2], *(a[s] for a in labels))) for s in matrix.source.spans
+        ]
+        (whole,) = track(matrix.source.run(jobs, _merged), "Fitting genes", 1)
+        cells[:, :N_MEASURES] = backend.asarray(whole.measures)
+        whole.by_profile.add_to(sums)
+        whole.by_group.add_to(group_sums)
+    else:
+        held = 0
+        for span, stored in matrix.map_blocks(lambda _: _itself, "Fitting genes"):
+            block = backend.asarray(stored)
+            held += block_bytes(block)
+            blocks = [*blocks, block] if held <= backend.chunk_bytes() // 4 else []
+            labelled = (profiles[span], sums), (groups[span], group_sums)
+            cells[span, :N_MEASURES] = _add_block(backend, block, *reading[:2], *labelled)
     _finish(backend, cells, reading)
     return Tally(
         cells,
         _census(backend, cells, partition),
-        _in_units(sums, WEIGHT_STEPS),
-        _in_units(squares, SQUARE_STEPS * WEIGHT_STEPS**2),
-        _in_units(group_sums, WEIGHT_STEPS),
+        _in_units(sums[0], WEIGHT_STEPS),
+        _in_units(sums[1], SQUARE_STEPS * WEIGHT_STEPS**2),
+        _in_units(group_sums[0], WEIGHT_STEPS),
         blocks if len(blocks) == len(matrix.source.spans) else None,
     )
+
+
+def _add_block(backend: Backend, block: Block, log_base: float, whole: bool, profiles: Any, groups: Any) -> Dense:
+    """`profiles` and `groups` are each the cells' labels and the sums to add to. Returns the cells' measures."""
+    weighted, measures = backend.measure_cells(block, log_base, whole)
+    backend.add_rows(weighted, profiles[0], profiles[1][0], measures[:, Cell.DETECTED], profiles[1][1])
+    backend.add_rows(weighted, groups[0], groups[1][0])
+    return measures
+
+
+def _tally_apart(
+    log_base: float, whole: bool, profiles: Indices, groups: Indices, backend: Backend, block: Block
+) -> _Share:
+    parts, labelled = [], []
+    for labels, n_kinds in (profiles, 2), (groups, 1):
+        present = np.unique(labels[labels >= 0])
+        codes = np.where(labels < 0, -1, np.searchsorted(present, labels)).astype(np.int32)
+        parts.append(PartialSums(present, backend.xp.zeros((n_kinds, len(present), block.shape[1]), np.int64)))
+        labelled.append((backend.asarray(codes), parts[-1].values))
+    return _Share(backend.to_host(_add_block(backend, block, log_base, whole, *labelled)), *parts)
+
+
+def _merged(shares: list[_Share]) -> _Share:
+    measures, by_profile, by_group = map(list, zip(*shares, strict=True))
+    return _Share(np.concatenate(measures), merged(by_profile), merged(by_group))
 
 
 def measure_cells(matrix: Matrix, reading: Reading, partition: Partition) -> Dense:

@@ -46,8 +46,8 @@ def training_mode(device: torch.device) -> Iterator[None]:
 
 
 def to_tensor(backend: Backend, array: Dense, device: torch.device) -> Tensor:
-    """Shares the array's memory if it is on `device`."""
-    return torch.from_numpy(backend.to_host(array)) if device.type == "cpu" else torch.from_dlpack(array)
+    """Shares the array's memory if it is on `device`. torch refuses managed memory through DLPack."""
+    return torch.from_numpy(backend.to_host(array)) if device.type == "cpu" else torch.as_tensor(array, device=device)
 
 
 def to_array(backend: Backend, tensor: Tensor) -> Dense:

@@ -49,7 +49,7 @@ def test_chunks_shrink_with_free_memory(gpu, request):
 
 @pytest.mark.usefixtures("little_memory")
 def test_running_out_of_memory_states_the_need(gpu):
-    with pytest.raises(DeviceError, match=r"has only .* free.* 4,096,000,000 bytes.*expression='lazy'"):
+    with pytest.raises(DeviceError, match=r"has only .* free.* 4,096,000,000 bytes.*device='cpu'"):
         gpu.dense(gpu.asarray(sp.csr_matrix((1000, 1_024_000), dtype=np.float32)))
 
 

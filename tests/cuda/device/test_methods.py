@@ -89,14 +89,14 @@ def test_waves_of_batches_agree_with_the_cpu(gpu):
 @pytest.mark.parametrize(
     ("form", "flavor"), [("csr", "calibrated"), ("csc", "calibrated"), ("dense", "calibrated"), ("csr", "paper")]
 )
-def test_input_on_the_gpu_gives_the_same_results_there(gpu, tmp_path, form, flavor):
+def test_input_on_the_gpu_gives_the_same_results(gpu, tmp_path, form, flavor):
     result, expected = canek(on_gpu(batches(), form), "auto", flavor=flavor), canek(batches(), flavor=flavor)
-    assert (type(result.obsm["X_canek"]), result.obsm["X_canek"].dtype) == (cp.ndarray, np.float32)
+    assert (type(result.obsm["X_canek"]), result.obsm["X_canek"].dtype) == (np.ndarray, np.float32)
     kind = cp.ndarray if form == "dense" or flavor == "paper" else sparse.csr_matrix
     assert (type(result.layers["canek"]), result.layers["canek"].dtype) == (kind, np.float32)
-    assert type(result.obsm["canek_weights"]) is sparse.csr_matrix
+    assert {device_of(array) for array in (*result.obsm.values(), *result.varm.values())} == {"cpu"}
     assert result.obsm["X_canek"].flags.c_contiguous
-    assert_array_equal(result.obsm["X_canek"].get(), expected.obsm["X_canek"])
+    assert_array_equal(result.obsm["X_canek"], expected.obsm["X_canek"])
     assert_array_equal(gpucorrect.corrected(result, [5, 2, 5]).get(), values(expected.layers["canek"])[:, [5, 2, 5]])
     assert_array_equal(gpucorrect.corrected(result[10:50].copy()).get(), values(expected.layers["canek"])[10:50])
     result.write_h5ad(tmp_path / "result.h5ad")
@@ -130,7 +130,8 @@ def test_variable_genes_are_chosen_as_on_the_cpu(gpu):
 def test_an_embedding_on_the_gpu(gpu):
     adata = batches()
     adata.obsm["X_pca"] = cp.asarray(np.log1p(adata.X[:, :10].toarray()), np.float64, order="F")
-    assert device_of(canek(adata, "auto", basis="X_pca").obsm["X_canek"]) == "cuda:0"
+    canek(adata, "auto", basis="X_pca")
+    assert (adata.uns["canek"]["device"], device_of(adata.obsm["X_canek"])) == ("cuda:0", "cpu")
 
 
 def test_bad_values_on_the_gpu_are_refused(gpu):
@@ -181,7 +182,7 @@ def test_scaeqn_takes_and_gives_gpu_arrays(gpu, flavor):
         gpucorrect.scaeqn(adata, flavor=flavor, max_steps=3, device=device, copy=True)
         for adata, device in ((on_gpu(batches()), "auto"), (batches(), "cpu"))
     )
-    assert np.corrcoef(result.obsm["X_scaeqn"].get().ravel(), expected.obsm["X_scaeqn"].ravel())[0, 1] > 0.95
+    assert np.corrcoef(result.obsm["X_scaeqn"].ravel(), expected.obsm["X_scaeqn"].ravel())[0, 1] > 0.95
     if flavor == "anchored":
         assert_array_equal(gpucorrect.corrected(result, key="scaeqn").get(), values(result.layers["scaeqn"]))
 
@@ -192,6 +193,6 @@ def test_a_reference_made_on_the_gpu_maps_as_on_the_cpu(gpu, tmp_path):
     gpucorrect.Reference.from_adata(canek(on_gpu(atlas)), label_key="cell_type").save(tmp_path / "reference")
     reference = gpucorrect.Reference.load(tmp_path / "reference")
     expected, result = reference.map(query, device="cpu", copy=True), reference.map(on_gpu(query), copy=True)
-    assert {device_of(result.obsm["X_canek"]), device_of(result.layers["canek"])} == {"cuda:0"}
+    assert (device_of(result.obsm["X_canek"]), device_of(result.layers["canek"])) == ("cpu", "cuda:0")
     assert np.corrcoef(correction(result).ravel(), correction(expected).ravel())[0, 1] > 0.95
     assert (result.obs["canek_label"] == expected.obs["canek_label"]).mean() > 0.95

@@ -2,8 +2,9 @@
 
 import cupy
 import numpy as np
+from rmm.allocators.cupy import rmm_cupy_allocator
 
-cupy.cuda.set_allocator("rmm")
+cupy.cuda.set_allocator(rmm_cupy_allocator)
 _chance = np.random.default_rng(0)
 
 

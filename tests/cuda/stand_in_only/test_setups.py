@@ -6,6 +6,8 @@ import runpy
 import sys
 
 import cupy as cp
+import dask.array as da
+import distributed
 import numpy as np
 import pylibcugraph
 import pytest
@@ -14,6 +16,8 @@ from backends.samples import blobs
 from backends.tools import TESTS
 from click.testing import CliRunner
 from cupy.cuda import state
+from cupyx.scipy import sparse
+from rmm.allocators.cupy import rmm_cupy_allocator
 
 import gpucorrect
 import gpucorrect.doctor
@@ -63,16 +67,24 @@ def test_input_on_a_second_gpu(device, working):
     adata.X = get_backend("cuda:1").asarray(adata.X)
     gpucorrect.canek(adata, n_pcs=8, device=device)
     assert adata.uns["canek"]["device"] == working
-    results = adata.obsm["X_canek"], adata.obsm["canek_weights"], adata.layers["canek"], gpucorrect.corrected(adata)
-    assert {device_of(result) for result in results} == {"cuda:1"}
+    assert {device_of(adata.layers["canek"]), device_of(gpucorrect.corrected(adata))} == {"cuda:1"}
     assert state.device == 0
 
 
 @pytest.mark.usefixtures("fresh_start")
 def test_loading_cuml_leaves_the_allocator_alone():
-    cp.cuda.set_allocator("the user's")
+    allocator = cp.cuda.get_allocator()
     assert get_backend("cuda").providers["pca"] == "cuml"
-    assert cp.cuda.get_allocator() == "the user's"
+    assert cp.cuda.get_allocator() == allocator
+
+
+@pytest.mark.usefixtures("fresh_start")
+def test_cuml_is_first_imported_under_rmm(monkeypatch):
+    """As on a worker of dask-cuda. The import sets the allocator, which CuPy refuses inside `using_allocator`."""
+    monkeypatch.setattr(cp.cuda.allocators, "of_process", rmm_cupy_allocator)
+    with (backend := get_backend("cuda")).active():
+        backend.reserve(1 << 20)
+        assert backend.providers["pca"] == "cuml"
 
 
 @pytest.mark.usefixtures("fresh_start")
@@ -156,3 +168,21 @@ def test_gpu_benchmark_runs_and_writes_its_results(tmp_path, monkeypatch):
     assert [row["name"] for row in rows[:2]] == ["200x2 cpu", "200x2 cupy"]
     assert rows[1]["profile"]["segment_neighbors"] > 0
     assert rows[1]["plain_pca_seconds"] > 0
+
+
+def test_workers_do_the_passes_on_their_own_gpus(gpu, monkeypatch):
+    """The client works on GPU 1 and each worker on its GPU 0, as dask-cuda numbers them."""
+    monkeypatch.setenv("GPUCORRECT_RAPIDS", "0")
+    adata = gpucorrect.datasets.simulate(160, 2, n_genes=40)
+    expected = gpucorrect.canek(adata, n_pcs=8, device="cuda", copy=True)
+    chunks = da.from_array(adata.X, chunks=(50, -1), asarray=False)
+    adata.X = chunks.map_blocks(sparse.csr_matrix, meta=sparse.csr_matrix((0, 0), dtype=np.float32))
+    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    options |= {"serializers": ["pickle"], "deserializers": ["pickle"]}  # Dask's own reads device pointers
+    with distributed.Client(n_workers=1, threads_per_worker=1, **options) as client:
+        gpucorrect.canek(adata, n_pcs=8, device="cuda:1", expression="lazy")
+        (launches,) = client.run(lambda: sys.modules["cupy"].cuda.state.launches).values()
+        layer = adata.layers["canek"].compute()
+    assert launches >= 4 * 6
+    np.testing.assert_array_equal(adata.obsm["X_canek"], expected.obsm["X_canek"])
+    np.testing.assert_allclose(layer.get().toarray(), expected.layers["canek"].toarray(), atol=1e-5)

@@ -62,7 +62,7 @@ def from_dlpack(array):
 
 
 def get_default_memory_pool():
-    return cuda.MemoryPool()
+    return cuda.memory.default_pool
 
 
 class RawKernel:

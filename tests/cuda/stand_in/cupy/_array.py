@@ -1,12 +1,15 @@
 """Device arrays: NumPy arrays behind a wall."""
 
 import operator
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 
-from cupy.cuda import Device, allocate, device_work, state
+from cupy.cuda import Device, device_work, state
+from cupy.cuda.memory import allocate, pointers
+from cupy.cuda.pinned import PinnedArray, pending
 
 _LINES = (Path(__file__).parent / "offered.txt").read_text().splitlines()
 OFFERED = {name: rest for name, *rest in map(str.split, _LINES)}
@@ -39,7 +42,7 @@ def wrap(value, device=None):
     array = object.__new__(ndarray)
     array._values, array.device = value, device or Device()
     if value.base is None:
-        allocate(value.nbytes)
+        allocate(value)
     return array
 
 
@@ -119,17 +122,32 @@ class ndarray:
         return {"shape": self.shape, "typestr": self.dtype.str, "data": (self._values.ctypes.data, False), "version": 3}
 
     @device_work
-    def get(self):
+    def get(self, stream=None, order="C", out=None, blocking=True):
         state.waits += 1
         state.bytes_to_host += self.nbytes
-        return self._values.copy()
+        if out is None:
+            state.pageable_bytes += self.nbytes
+            return self._values.copy()
+        self._check_transfer(out)
+        if blocking or not isinstance(out, PinnedArray):
+            raise TypeError("Only a copy to page-locked memory that does not block is offered")
+        out.view(np.uint8).fill(0x7B)
+        pending().append(partial(np.copyto, out, unwrap(self).copy()))
+        return out
 
     @device_work
     def set(self, arr):
         state.uploads += 1
-        if not isinstance(arr, np.ndarray) or (arr.dtype, arr.shape) != (self.dtype, self.shape):
-            raise TypeError("Only a NumPy array of the same type and shape can be set")
-        unwrap(self)[...] = arr
+        self._check_transfer(arr)
+        if isinstance(arr, PinnedArray):
+            pending().append(partial(np.copyto, unwrap(self), arr))
+        else:
+            state.pageable_bytes += self.nbytes
+            unwrap(self)[...] = arr
+
+    def _check_transfer(self, host):
+        if not isinstance(host, np.ndarray) or (host.dtype, host.shape) != (self.dtype, self.shape):
+            raise TypeError("Only a NumPy array of the same type and shape can be copied")
 
     def view(self, dtype=None, type=None):
         view = wrap(self._values.view(dtype or self.dtype), self.device)
@@ -174,6 +192,8 @@ class ndarray:
         unwrap(self)[_index(key)] = unwrap(value)
 
     def __dlpack__(self, **kwargs):
+        if getattr(pointers.get(id(self._values)), "managed", False):
+            raise BufferError("Managed memory is DLPack's device type 13, which torch does not take.")
         return self._values.__dlpack__(**kwargs)
 
     def __dlpack_device__(self):

@@ -1,23 +1,28 @@
-"""Two GPUs, with counters and limits that tests can read and set through `state`."""
+"""Two GPUs, with counters that tests can read through `state`."""
 
 import threading
 import time
+from contextlib import contextmanager
 from functools import wraps
 from types import SimpleNamespace
 
-__all__ = ["Device", "MemoryPool", "get_allocator", "set_allocator"]
+from cupy.cuda import memory
+from cupy.cuda.memory import MemoryPool, allocators, driver
+from cupy.cuda.pinned import Event
 
-N_GPUS, MEMORY_BYTES = 2, 16 << 30
+__all__ = ["Device", "Event", "MemoryPool", "get_allocator", "set_allocator", "using_allocator"]
+
+N_GPUS = 2
 
 
 class _State:
     launches = operations = waits = uploads = bytes_to_host = 0
     """Own kernels, CuPy's operations, blocking reads and transfers."""
+    pageable_bytes = 0
+    """Moved either way with no page-locked buffer."""
     seconds = 0.0
     """Spent in the stand-in, on what a GPU would do."""
     _busy = False
-    pool_limit = 0
-    allocator = None
     _thread = threading.local()
 
     @property
@@ -48,37 +53,6 @@ def device_work(function):
     return timed
 
 
-class OutOfMemoryError(MemoryError):
-    def __init__(self, size, total, limit=0):
-        super().__init__(f"Out of memory allocating {size:,} bytes (allocated so far: {total:,} bytes).")
-
-
-def allocate(n_bytes):
-    """Only single arrays are held to the limit: memory in use is not tracked."""
-    if n_bytes > (state.pool_limit or MEMORY_BYTES):
-        raise OutOfMemoryError(n_bytes, 0)
-
-
-class MemoryPool:
-    def free_bytes(self):
-        return 0
-
-    def used_bytes(self):
-        return 0
-
-    def total_bytes(self):
-        return 0
-
-    def free_all_blocks(self):
-        pass
-
-    def get_limit(self):
-        return state.pool_limit
-
-    def set_limit(self, size=None):
-        state.pool_limit = size
-
-
 class Device:
     def __init__(self, device=None):
         self.id = state.device if device is None else device
@@ -97,19 +71,30 @@ class Device:
 
 
 def get_allocator():
-    return state.allocator
+    return getattr(allocators.of_thread, "allocator", None) or allocators.of_process
 
 
 def set_allocator(allocator=None):
-    state.allocator = allocator
+    if getattr(allocators.of_thread, "allocator", None):
+        raise ValueError("Can't change the global allocator inside `using_allocator` context manager")
+    allocators.of_process = allocator or memory.cuda_malloc
 
 
-memory = SimpleNamespace(OutOfMemoryError=OutOfMemoryError)
+@contextmanager
+def using_allocator(allocator=None):
+    earlier, allocators.of_thread.allocator = getattr(allocators.of_thread, "allocator", None), allocator
+    try:
+        yield
+    finally:
+        allocators.of_thread.allocator = earlier
+
+
 runtime = SimpleNamespace(
     getDeviceCount=lambda: N_GPUS,
     getDevice=lambda: state.device,
-    getDeviceProperties=lambda device: {"name": b"Stand-in", "totalGlobalMem": MEMORY_BYTES, "major": 9, "minor": 0},
-    memGetInfo=lambda: (MEMORY_BYTES, MEMORY_BYTES),
+    getDeviceProperties=lambda device: {"name": b"Stand-in", "totalGlobalMem": driver.total, "major": 9, "minor": 0},
+    memGetInfo=lambda: (max(driver.total - driver.used, 0), driver.total),
+    CUDARuntimeError=memory.CUDARuntimeError,
     driverGetVersion=lambda: 13000,
     runtimeGetVersion=lambda: 13000,
 )

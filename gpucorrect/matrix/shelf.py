@@ -1,0 +1,76 @@
+"""Blocks that are put aside for later passes."""
+
+import pickle
+import shutil
+import tempfile
+import weakref
+from threading import Lock
+from typing import Any
+
+from gpucorrect.backends import device_of, get_backend
+from gpucorrect.matrix import worth_holding
+from gpucorrect.matrix.source import block_bytes
+
+
+class BlockFile:
+    """A temporary file. It has no name, so it is gone with the process, however that ends."""
+
+    def __init__(self) -> None:
+        self._file, self._lock = tempfile.TemporaryFile(), Lock()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    def append(self, block: Any) -> int:
+        """Returns the block's place."""
+        with self._lock:
+            place = self._file.seek(0, 2)
+            pickle.dump(block, self._file, pickle.HIGHEST_PROTOCOL)
+        return place
+
+    def read(self, place: int) -> Any:
+        with self._lock:
+            self._file.seek(place)
+            return pickle.load(self._file)
+
+
+class Shelf:
+    """Keeps what it has room for: on a block's own GPU, then in memory, then in up to half of the free disk."""
+
+    def __init__(self, *, has_room: bool = True) -> None:
+        self._has_room, self._lock = has_room, Lock()
+        self._held: dict[int, Any] = {}
+        self._places: dict[int, int] = {}
+        self._file: BlockFile | None = None
+        self._on_gpu = self._on_host = self._on_disk = 0
+
+    def __contains__(self, number: int) -> bool:
+        return number in self._held or number in self._places
+
+    def get(self, number: int) -> Any:
+        return (
+            self._held[number] if self._file is None or number in self._held else self._file.read(self._places[number])
+        )
+
+    def put(self, number: int, block: Any) -> Any:
+        """Returns the block."""
+        if self._has_room:
+            with self._lock:
+                self._put(number, block, block_bytes(block))
+        return block
+
+    def _put(self, number: int, block: Any, size: int) -> None:
+        home = get_backend(device_of(block))
+        if home.device != "cpu" and home.has_room(3 * (self._on_gpu + size)):
+            self._held[number], self._on_gpu = block, self._on_gpu + size
+        elif worth_holding(self._on_host + size):
+            self._held[number], self._on_host = home.to_host(block), self._on_host + size
+        elif self._on_disk + 2 * size <= shutil.disk_usage(tempfile.gettempdir()).free:
+            self._file = self._file or BlockFile()
+            self._places[number], self._on_disk = self._file.append(home.to_host(block)), self._on_disk + size
+
+    def __reduce__(self) -> Any:
+        """What a task in another process put aside would be lost with it."""
+        return _no_room, ()
+
+
+def _no_room() -> Shelf:
+    return Shelf(has_room=False)
