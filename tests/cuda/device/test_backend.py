@@ -25,7 +25,7 @@ def little_memory(gpu):
     pool = cp.get_default_memory_pool()
     pool.free_all_blocks()
     limit = pool.get_limit()
-    pool.set_limit(size=pool.total_bytes() + (64 << 20))
+    pool.set_limit(size=pool.used_bytes() + (64 << 20))
     yield
     pool.set_limit(size=limit)
 
