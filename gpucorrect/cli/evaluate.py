@@ -23,6 +23,11 @@ from gpucorrect.io.atomic import REPORT, check_destinations, check_kind
 @click.option("--label-key", help="Column of obs with cell types. Cells may lack one.")
 @click.option("--within", multiple=True, help="Column of obs whose levels need not mix. Default: as in the correction.")
 @click.option(
+    "--design",
+    multiple=True,
+    help="Column of obs, such as a condition, to show and to check against the batches. Default: those found.",
+)
+@click.option(
     "--embedding",
     "embeddings",
     multiple=True,
@@ -39,7 +44,6 @@ from gpucorrect.io.atomic import REPORT, check_destinations, check_kind
 def evaluate(
     path: Path,
     output: Path | None,
-    within: tuple[str, ...],
     n_dims: int | None,
     n_scored: int | None,
     as_json: bool,
@@ -55,21 +59,23 @@ def evaluate(
     check_kind(output, REPORT)
 
     from gpucorrect.io.inputs import open_input
+    from gpucorrect.metrics.losses import find_losses
     from gpucorrect.metrics.table import Comparison
     from gpucorrect.report.findings import findings, table_text
 
     comparison = Comparison(open_input(path), **given(options))
-    table = comparison.table(**given({"within": within, "n_dims": n_dims, "n_scored": n_scored}))
+    table = comparison.table(**given({"n_dims": n_dims, "n_scored": n_scored}))
+    losses = [] if as_json and output is None else find_losses(comparison)
     if as_json:
         click.echo(table.to_json(orient="index", indent=2))
     else:
         click.echo(f"{table_text(table)}\n")
-        for tone, headline, detail in findings(comparison, table):
+        for tone, headline, detail in findings(comparison, table, losses):
             click.echo(
                 textwrap.fill(f"{'CHECK: ' * (tone == 'warning')}{headline} {detail}", 100, subsequent_indent="  ")
             )
     if output is not None:
         from gpucorrect.report.page import write_page
 
-        write_page(comparison, table, output, title=path.name)
+        write_page(comparison, table, losses, output, title=path.name)
         logger.info("Wrote %s", output)

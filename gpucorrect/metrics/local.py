@@ -33,10 +33,10 @@ def same_share(near: Neighbors, codes: Indices) -> Scores:
     return (codes[near.rows] == codes[near.cells, None]).mean(axis=1)
 
 
-def mixed_share(near: Neighbors, batches: Indices, sizes: Indices) -> tuple[float, float]:
-    """The cells' summed share of neighbours from other batches: as found, and as expected by chance."""
-    expected = (sizes.sum() - sizes[batches[near.cells]]) / (sizes.sum() - 1)
-    return float((1 - same_share(near, batches)).sum()), float(expected.sum())
+def mixed_shares(near: Neighbors, codes: Indices, members: Indices) -> tuple[Scores, Scores]:
+    """Each cell's share of neighbours with another code: as found, and as expected by chance among `members`."""
+    alike = np.bincount(codes[members] + 1)[codes[near.cells] + 1]  # -1 is a code like any other
+    return 1 - same_share(near, codes), (len(members) - alike) / (len(members) - 1)
 
 
 def shared_share(before: Neighbors, after: Neighbors) -> Scores:

@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from gpucorrect.backends.protocol import Backend, Dense, Indices
 from gpucorrect.metrics import local
+from gpucorrect.metrics.local import Scores
 from gpucorrect.metrics.neighborhoods import Neighbors, find_neighbors, neighbors_within, sample_cells
 from gpucorrect.metrics.silhouettes import silhouette_widths
 
@@ -25,9 +26,11 @@ SHARE_NEIGHBORS = 15
 FEWEST_PER_LABEL = 20
 """Scored for `purity`, however rare the label."""
 SMALLEST_LABEL = 10
+FEWEST_PER_BATCH, MOST_PER_BATCH = 5, 200
+"""Scored for the mixing of each batch."""
 
 Row = dict[str, Any]
-"""Scores by name. All are numbers but `purities`, which has one for each label that is large enough."""
+"""Scores by name. All are numbers but `purities`, for each label that is large enough, and `design`."""
 
 
 def f1(mixing: float, purity: float) -> float:
@@ -71,15 +74,28 @@ class Scorer:
     def shared_groups(
         self, batches: Indices, groups: Indices, largest: int | None = None
     ) -> Iterator[tuple[Indices, Neighbors]]:
-        """For each group that several batches share: its batch sizes, and neighbours within it."""
+        """For each group that several batches share: its members, and neighbours among them."""
 
         def k_for(members: Indices) -> int:
             sizes = np.bincount(batches[members])
-            testable = np.count_nonzero(sizes) > 1 and len(members) >= 2 * FEWEST_KBET_CELLS
-            return (largest or max(kbet_cells(sizes), SHARE_NEIGHBORS + 1)) - 1 if testable else 0
+            return (largest or max(kbet_cells(sizes), SHARE_NEIGHBORS + 1)) - 1 if _is_testable(sizes) else 0
 
-        for members, near in neighbors_within(self.backend, self.points, self.sample(groups), groups, k_for):
-            yield np.bincount(batches[members]), near
+        return neighbors_within(self.backend, self.points, self.sample(groups), groups, k_for)
+
+    def batch_mixing(self, batches: Indices, groups: Indices) -> Scores:
+        """The mixing of each batch, from equally many cells of each; NaN if it shares no group with another."""
+        n_batches = batches.max() + 1
+        each = int(np.clip(self.n_scored // n_batches, FEWEST_PER_BATCH, MOST_PER_BATCH))
+        order = self.sample(groups, size=len(groups))
+        cells, totals = sample_cells(order, 0, batches, each), np.zeros((2, n_batches))
+
+        def k_for(members: Indices) -> int:
+            return SHARE_NEIGHBORS * _is_testable(np.bincount(batches[members]))
+
+        for members, near in neighbors_within(self.backend, self.points, cells, groups, k_for):
+            shares = local.mixed_shares(near, batches, members)
+            totals += [np.bincount(batches[near.cells], share, n_batches) for share in shares]
+        return np.divide(totals[0], totals[1], out=np.full(n_batches, np.nan), where=totals[1] > 0)
 
     def batch_neighbors(self, batches: Indices) -> list[Neighbors]:
         """Each scored cell's neighbours in its own batch."""
@@ -108,13 +124,13 @@ class Scorer:
             runs = [model.fit_predict(points) for _ in range(n_runs)]
         return [float(np.mean([adjusted_rand_score(codes[cells], run) for run in runs])) for codes in (labels, *others)]
 
-    def table_row(self, batches: Indices, labels: Indices | None, groups: Indices) -> Row:
-        """Every metric that the labels allow. Batches are expected to mix only within `groups`."""
+    def table_row(self, batches: Indices, labels: Indices | None, groups: Indices, design: Sequence[Indices]) -> Row:
+        """Every metric that the labels allow, and each `design` column's mixing. Cells mix only within `groups`."""
         row: Row = {}
         near = None
         if batches.any():
             near = self.neighbors(self.sample(), 3 * PERPLEXITY - 1, batches)
-            row |= self._batch_scores(near, batches, groups)
+            row |= self._batch_scores(near, batches, groups, design)
         if labels is not None:
             row |= self._label_scores(near if labels.min() >= 0 else None, labels, batches)
         if batches.any() and labels is not None:
@@ -123,16 +139,14 @@ class Scorer:
             (row["batch_silhouette"],) = self.silhouettes(batches)
         return row
 
-    def _batch_scores(self, near: Neighbors, batches: Indices, groups: Indices) -> Row:
-        everywhere: list[tuple[Indices, Neighbors]] = [(np.bincount(batches), near)]
+    def _batch_scores(self, near: Neighbors, batches: Indices, groups: Indices, design: Sequence[Indices]) -> Row:
+        everywhere: list[tuple[Indices, Neighbors]] = [(np.arange(len(batches)), near)]
         row = {"kbet": acceptance(everywhere, batches), "ilisi": median_lisi(near, batches)}
         shared = everywhere
         if groups.any():
             shared = list(self.shared_groups(batches, groups))
             row["kbet_within"] = acceptance(shared, batches)
-        shares = [local.mixed_share(some.nearest(SHARE_NEIGHBORS), batches, sizes) for sizes, some in shared]
-        found, expected = np.sum(shares, axis=0) if shares else (np.nan, np.nan)
-        return row | {"mixing": float(found / expected)}
+        return row | {"mixing": _mixing(shared, batches), "design": [_mixing(shared, codes) for codes in design]}
 
     def _label_scores(self, near: Neighbors | None, labels: Indices, batches: Indices) -> Row:
         if near is None:
@@ -150,13 +164,25 @@ class Scorer:
 def acceptance(
     groups: Sequence[tuple[Indices, Neighbors]], batches: Indices, size: int | None = None, alpha: float = ALPHA
 ) -> float:
-    """kBET's acceptance rate over groups, each given as its batch sizes and its scored cells' neighbours."""
+    """kBET's acceptance rate over groups, each given as its members and its scored cells' neighbours."""
+    tested = ((np.bincount(batches[members]), near) for members, near in groups)
     return mean_of(
         [
             local.kbet_accepted(near.nearest((size or kbet_cells(sizes)) - 1), batches, sizes, alpha)
-            for sizes, near in groups
+            for sizes, near in tested
         ]
     )
+
+
+def _mixing(groups: Sequence[tuple[Indices, Neighbors]], codes: Indices) -> float:
+    """NaN if no group has two codes."""
+    shares = [np.sum(local.mixed_shares(near.nearest(SHARE_NEIGHBORS), codes, members), 1) for members, near in groups]
+    found, expected = np.sum(shares, axis=0) if shares else (0, 0)
+    return float(found / expected) if expected else np.nan
+
+
+def _is_testable(sizes: Indices) -> bool:
+    return bool(np.count_nonzero(sizes) > 1 and sizes.sum() >= 2 * FEWEST_KBET_CELLS)
 
 
 def median_lisi(near: Neighbors, codes: Indices, perplexity: float = PERPLEXITY) -> float:

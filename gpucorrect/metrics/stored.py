@@ -27,6 +27,7 @@ from gpucorrect.methods.pca import fit_pca, pca_sample, pca_scores
 from gpucorrect.progress import logger
 
 UNCORRECTED = "uncorrected"
+FRESH_PCA = "a PCA of the expression matrix"
 N_PCS = 50
 MOST_LABELS = 1000
 FEWEST_CELLS = 4
@@ -106,7 +107,7 @@ class Stored:
 
     @cached_property
     def batches(self) -> Labels:
-        key = self._batch_key()
+        key = self.batch_columns()
         if key is None:
             return Labels("batch", np.zeros(self.adata.n_obs, np.int64), ["all cells"])
         labels = read_batches(self.adata, key, allow_single=True)
@@ -114,15 +115,14 @@ class Stored:
             key if isinstance(key, str) else " and ".join(map(str, np.ravel(key))), labels.codes, labels.names
         )
 
-    def _batch_key(self) -> Keys | None:
+    def batch_columns(self) -> Keys | None:
         """None for a query that was mapped as one batch."""
         if self.batch_key is not None:
             return self.batch_key
         return self.param("batch_key") if self.key else "batch"
 
-    def groups(self, labels: Labels | None, within: Keys | None = None) -> Indices:
+    def groups(self, labels: Labels | None, within: Keys | None) -> Indices:
         """Cells that should mix: those of one label and one level of `within`. -1 where the label is missing."""
-        within = self.param("within") if within is None else within
         levels = (
             np.zeros(self.adata.n_obs, np.int64) if within is None else read_labels(self.adata, within, "within")[0]
         )
@@ -141,18 +141,27 @@ class Stored:
 
     def uncorrected(self, backend: Backend, seed: int) -> tuple[Dense, str]:
         """The embedding before correction, and its source in words. The matrix is read only as a last resort."""
-        adata, keys = self.adata, result_keys(self.adata)
         if self.before is not None:
-            return read_points(adata, self.before, backend), f"obsm[{self.before!r}]"
-        for key in [self.key, *keys]:
-            if (moves := self.moves(key)) and adata.obsm[f"X_{key}"].shape[1] == moves[1].shape[1]:
-                points = read_points(adata, f"X_{key}", backend)
-                points = backend.apply(points, backend.asarray(moves[0]), backend.asarray(-moves[1]))
-                return points, f"obsm[{f'X_{key}'!r}] with its correction taken out"
-        # scanpy records the layer that it made X_pca from.
-        if "X_pca" in adata.obsm and adata.uns.get("pca", {}).get("params", {}).get("layer") not in keys:
-            return read_points(adata, "X_pca", backend), "obsm['X_pca']"
-        return self._fresh_pca(backend, seed), "a PCA of the expression matrix"
+            return read_points(self.adata, self.before, backend), f"obsm[{self.before!r}]"
+        for key in [self.key, *result_keys(self.adata)]:
+            if undone := self.undone(key, backend):
+                return undone
+        if self.has_plain_pca():
+            return read_points(self.adata, "X_pca", backend), "obsm['X_pca']"
+        return self._fresh_pca(backend, seed), FRESH_PCA
+
+    def undone(self, key: str | None, backend: Backend) -> tuple[Dense, str] | None:
+        """The embedding that a correction was added to, and its source in words."""
+        if not (moves := self.moves(key)) or self.adata.obsm[f"X_{key}"].shape[1] != moves[1].shape[1]:
+            return None
+        points = read_points(self.adata, f"X_{key}", backend)
+        points = backend.apply(points, backend.asarray(moves[0]), backend.asarray(-moves[1]))
+        return points, f"obsm[{f'X_{key}'!r}] with its correction taken out"
+
+    def has_plain_pca(self) -> bool:
+        """Whether X_pca is uncorrected: scanpy records the layer that it was made from."""
+        layer = self.adata.uns.get("pca", {}).get("params", {}).get("layer")
+        return "X_pca" in self.adata.obsm and layer not in result_keys(self.adata)
 
     def _fresh_pca(self, backend: Backend, seed: int) -> Dense:
         adata, layer = self.adata, self.info.get("input", {}).get("layer")
@@ -164,6 +173,8 @@ class Stored:
             )
         logger.info("There is no uncorrected embedding: making a PCA of the expression matrix.")
         expression = read_expression(adata, array, backend, layer=layer, normalize="auto")
-        design = read_batches(adata, self._batch_key() or "batch", allow_single=True).design(expression.summary, seed)
+        design = read_batches(adata, self.batch_columns() or "batch", allow_single=True).design(
+            expression.summary, seed
+        )
         matrix = expression.matrix.with_genes(choose_genes(read_gene_mask(adata, Default.AUTO), expression, design))
         return pca_scores(matrix, fit_pca(matrix, pca_sample(design), N_PCS, seed))

@@ -10,8 +10,10 @@ from anndata import AnnData
 from gpucorrect.api.batches import Keys
 from gpucorrect.api.options import check_count, listed, seed_from
 from gpucorrect.backends import get_backend
-from gpucorrect.backends.protocol import Dense
+from gpucorrect.backends.protocol import Dense, Indices
 from gpucorrect.errors import InputError
+from gpucorrect.metrics.baselines import Baselines
+from gpucorrect.metrics.design import Column, design_columns
 from gpucorrect.metrics.local import shared_share
 from gpucorrect.metrics.scorer import N_SCORED, Row, Scorer, mean_of
 from gpucorrect.metrics.stored import UNCORRECTED, Stored, check_cells, read_partial_labels, read_points, result_keys
@@ -33,7 +35,9 @@ METRICS = {
     "ilisi": Metric(MIXING, "iLISI", True, "Effective number of batches around a cell"),
     "batch_silhouette": Metric(MIXING, "Batch silhouette", False, "How far batches lie apart; 0 or less is overlap"),
     "batch_ari": Metric(MIXING, "Batch ARI", False, "Agreement of k-means clusters with batches"),
-    "kept": Metric(BIOLOGY, "Neighbours kept", True, "Neighbours within a cell's own batch that stay its neighbours"),
+    "kept": Metric(
+        BIOLOGY, "Neighbours kept", True, "Neighbours in a cell's batch that it had in the method's own input"
+    ),
     "purity": Metric(BIOLOGY, "Purity", True, "Neighbours with the same label, each label counting once"),
     "clisi": Metric(BIOLOGY, "cLISI", False, "Effective number of labels around a cell"),
     "label_silhouette": Metric(BIOLOGY, "Label silhouette", True, "How far labels lie apart, from -1 to 1"),
@@ -53,6 +57,7 @@ def compare(
     batch_key: Keys | None = None,
     label_key: str | None = None,
     within: Keys | None = None,
+    design: Keys | None = None,
     before: str | None = None,
     n_dims: int | None = None,
     n_scored: int = N_SCORED,
@@ -73,6 +78,9 @@ def compare(
         to mix only within a level of `within`.
     label_key
         The column of `obs` with cell types. Cells may lack a label.
+    design
+        More columns of `obs`, such as a condition, whose mixing is scored too. By default those that are named like a
+        condition, or that group the batches.
     before
         The entry of `obsm` that is uncorrected. By default Canek's embedding with its correction taken out, or else
         `X_pca`, or else a PCA of the matrix.
@@ -88,13 +96,14 @@ def compare(
     Returns
     -------
     A row for "uncorrected" and for each embedding, and a column for each metric that the labels allow.
-    `gpucorrect.metrics.METRICS` explains the columns. `attrs["uncorrected"]` names the first row's source, and
-    `attrs["purity"][row][label]` is the purity of each label.
+    `gpucorrect.metrics.METRICS` explains the columns. `attrs["uncorrected"]` names the first row's source.
+    `attrs["inputs"][row]` names the embedding that `kept` is measured against: the method's own input, or None, which
+    leaves `kept` empty. `attrs["input_scores"]` has the scores of inputs other than the first row.
+    `attrs["purity"][row][label]` is the purity of each label, and `attrs["design"][row][column]` each column's mixing.
     """
-    comparison = Comparison(
-        adata, embeddings, batch_key=batch_key, label_key=label_key, before=before, device=device, rng=rng
-    )
-    return comparison.table(within=within, n_dims=n_dims, n_scored=n_scored)
+    keys: dict[str, Any] = {"batch_key": batch_key, "label_key": label_key, "within": within, "design": design}
+    comparison = Comparison(adata, embeddings, **keys, before=before, device=device, rng=rng)
+    return comparison.table(n_dims=n_dims, n_scored=n_scored)
 
 
 class Comparison:
@@ -107,6 +116,8 @@ class Comparison:
         *,
         batch_key: Keys | None = None,
         label_key: str | None = None,
+        within: Keys | None = None,
+        design: Keys | None = None,
         before: str | None = None,
         device: str = "auto",
         rng: Any = 0,
@@ -118,42 +129,71 @@ class Comparison:
         self.stored = self.corrections[0] if self.corrections else Stored(adata, None, batch_key, before)
         self.batches = self.stored.batches
         self.labels = None if label_key is None else read_partial_labels(adata, label_key)
+        self.within, self._design = self.stored.param("within") if within is None else within, design
         self.seed = seed_from(rng)
         self.backend = get_backend(device, adata.obsm[self.names[0]] if self.names else None)
+        self.baselines = Baselines(self.stored, self.backend, self.seed)
 
     @cached_property
-    def uncorrected(self) -> tuple[Dense, str]:
-        """See `Stored.uncorrected`."""
-        with self.backend.active():
-            return self.stored.uncorrected(self.backend, self.seed)
+    def groups(self) -> Indices:
+        """See `Stored.groups`."""
+        return self.stored.groups(self.labels, self.within)
+
+    @cached_property
+    def design(self) -> list[Column]:
+        cell_types = [self.labels and self.labels.title, *(stored.param("labels") for stored in self.corrections)]
+        return design_columns(self.stored, self.within, self._design, cell_types)
 
     def points(self, name: str | None) -> Dense:
         """None is the uncorrected embedding."""
-        return self.uncorrected[0] if name is None else read_points(self.stored.adata, name, self.backend)
+        return self.baselines.uncorrected.points if name is None else read_points(self.stored.adata, name, self.backend)
 
-    def table(self, *, within: Keys | None = None, n_dims: int | None = None, n_scored: int = N_SCORED) -> pd.DataFrame:
+    def table(self, *, n_dims: int | None = None, n_scored: int = N_SCORED) -> pd.DataFrame:
         check_count("n_scored", n_scored)
         if n_dims is not None:
             check_count("n_dims", n_dims)
-        batches, groups = self.batches.codes, self.stored.groups(self.labels, within)
-        labels = None if self.labels is None or len(self.labels.names) < 2 else self.labels.codes
-        rows: list[Row] = []
-        own_batch = []
         with self.backend.active():
-            for name in track([None, *self.names], "Scoring embeddings", len(self.names) + 1):
-                scorer = Scorer(self.backend, self.backend.asarray(self.points(name)[:, :n_dims]), n_scored, self.seed)
-                own_batch.append(scorer.batch_neighbors(batches))
-                kept = mean_of(list(map(shared_share, own_batch[0], own_batch[-1])))
-                rows.append(scorer.table_row(batches, labels, groups) | {"kept": kept})
-        index = pd.Index([UNCORRECTED, *self.names], name="embedding")
-        table = pd.DataFrame(rows, index=index, columns=[metric for metric in METRICS if metric in rows[0]])
-        table.attrs = {UNCORRECTED: self.uncorrected[1], "n_scored": min(n_scored, len(batches)), "n_dims": n_dims}
-        if self.labels is not None and labels is not None:
-            table.attrs["purity"] = {
-                name: row["purities"].rename(self.labels.names.__getitem__).to_dict()
-                for name, row in zip(index, rows, strict=True)
-            }
+            first, inputs = self.baselines.uncorrected, {name: self.baselines.input_of(name) for name in self.names}
+            bases = {UNCORRECTED: first} | {one.source: one for one in inputs.values() if one and one is not first}
+            rows: dict[str, Row] = {}
+            for name in track([*bases, *self.names], "Scoring embeddings", len(bases) + len(self.names)):
+                points = bases[name].points if name in bases else self.points(name)
+                rows[name] = self._row(
+                    Scorer(self.backend, self.backend.asarray(points[:, :n_dims]), n_scored, self.seed)
+                )
+        for name, base in (bases | inputs).items():
+            before = base and rows[UNCORRECTED if base is first else base.source]["own_batch"]
+            rows[name]["kept"] = mean_of(list(map(shared_share, before or [], rows[name]["own_batch"])))
+        scores = pd.DataFrame(rows.values(), list(rows), [metric for metric in METRICS if metric in rows[UNCORRECTED]])
+        table = scores.loc[[UNCORRECTED, *self.names]].rename_axis("embedding")
+        table.attrs = {
+            UNCORRECTED: first.source,
+            "inputs": {name: base and base.source for name, base in inputs.items()},
+            "input_scores": scores.loc[list(bases)[1:]].to_dict("index"),
+            "dimensions": {name: row["dimensions"] for name, row in rows.items()},
+            "n_scored": min(n_scored, len(self.groups)),
+            "n_dims": n_dims,
+        }
+        titles = [column.labels.title for column in self.design]
+        table.attrs["design"] = {
+            name: dict(zip(titles, row.get("design", ()), strict=False)) for name, row in rows.items()
+        }
+        if self.labels is not None and "purity" in table:
+            named = self.labels.names.__getitem__
+            table.attrs["purity"] = {name: row["purities"].rename(named).to_dict() for name, row in rows.items()}
         return table
+
+    def _row(self, scorer: Scorer) -> Row:
+        batches, design = self.batches.codes, [column.labels.codes for column in self.design]
+        labels = None if self.labels is None or len(self.labels.names) < 2 else self.labels.codes
+        row = scorer.table_row(batches, labels, self.groups, design)
+        return row | {"own_batch": scorer.batch_neighbors(batches), "dimensions": scorer.points.shape[1]}
+
+
+def with_inputs(table: pd.DataFrame) -> pd.DataFrame:
+    """A table of `compare`, with a row for each further input after the first."""
+    rows = table.to_dict("index")
+    return pd.DataFrame.from_dict({UNCORRECTED: rows[UNCORRECTED]} | table.attrs["input_scores"] | rows, "index")
 
 
 def _embedding_names(adata: AnnData, embeddings: str | Sequence[str] | None, before: str | None) -> list[str]:

@@ -1,5 +1,7 @@
 """Figures of cells: before and after, and the size of their corrections."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -56,14 +58,13 @@ def _some_of(batches: Labels, chosen: Indices) -> Labels:
     return Labels(batches.title, codes[batches.codes], names, f"the other {len(codes) - len(chosen):,}")
 
 
-def draw_before_after(figure: Figure, pictures: Pictures, names: list[str]) -> None:
-    """A column for each embedding, and a row for each colouring."""
-    titles = ["Before", *(f"After: {short(name)}" for name in names)]
-    columns = pictures.places(None, *names)
-    n_rows = len(pictures.colorings)
+def draw_before_after(figure: Figure, pictures: Pictures, names: list[str], colorings: Sequence[Labels] = ()) -> None:
+    """A column for each embedding, and a row for each colouring: by default the batches and the labels."""
+    titles, colorings = ["Before", *(f"After: {short(name)}" for name in names)], colorings or pictures.colorings
+    columns, n_rows = pictures.places(None, *names), len(colorings)
     figure.set_size_inches(PANEL_INCHES * len(columns) + 1.8, PANEL_INCHES * n_rows + 0.3)
     grid = figure.subplots(n_rows, len(columns), squeeze=False)
-    for row, coloring in zip(grid, pictures.colorings, strict=True):
+    for row, coloring in zip(grid, colorings, strict=True):
         codes = coloring.codes[pictures.cells]
         order = np.argsort(codes >= 0, kind="stable")  # cells without a label go underneath
         for axes, places in zip(row, columns, strict=True):

@@ -11,6 +11,7 @@ from gpucorrect.api.batches import Keys
 from gpucorrect.api.options import check_count, listed
 from gpucorrect.errors import InputError
 from gpucorrect.metrics.corrections import correction_sizes, merge_tables, most_doubtful
+from gpucorrect.metrics.design import key_list
 from gpucorrect.metrics.stored import Stored, read_partial_labels, result_keys
 from gpucorrect.metrics.table import Comparison
 from gpucorrect.pl.cells import N_DRAWN, Pictures, draw_before_after, draw_correction_size
@@ -26,6 +27,7 @@ def before_after(
     *,
     batch_key: Keys | None = None,
     label_key: str | None = None,
+    design: Keys | None = None,
     before: str | None = None,
     layout: Layout = "neighbors",
     n_cells: int = N_DRAWN,
@@ -38,6 +40,8 @@ def before_after(
     ----------
     adata, embeddings, batch_key, label_key, before, device, rng
         As in :func:`gpucorrect.metrics.compare`.
+    design
+        More columns of `obs`, such as a condition. Each gets a row of panels.
     layout
         "neighbors" lays out each embedding's neighbour graph as UMAP does; "pca" shows its two main axes. An
         embedding of two dimensions is drawn as it is.
@@ -49,7 +53,9 @@ def before_after(
     )
     if not comparison.names:
         raise InputError(f"There is no corrected embedding to draw. The entries of obsm are: {listed(adata.obsm)}.")
-    return _drawn(draw_before_after, Pictures(comparison, layout, n_cells), comparison.names)
+    more = [read_partial_labels(adata, key, "design") for key in key_list(design)]
+    pictures = Pictures(comparison, layout, n_cells)
+    return _drawn(draw_before_after, pictures, comparison.names, [*pictures.colorings, *more])
 
 
 def correction_size(

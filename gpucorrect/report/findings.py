@@ -6,11 +6,13 @@ import pandas as pd
 
 from gpucorrect.api.options import listed
 from gpucorrect.metrics.corrections import merge_tables
+from gpucorrect.metrics.losses import Loss
 from gpucorrect.metrics.stored import UNCORRECTED
-from gpucorrect.metrics.table import METRICS, Comparison
-from gpucorrect.report.words import Finding, by_urgency, counted, score_text
+from gpucorrect.metrics.table import METRICS, Comparison, with_inputs
+from gpucorrect.report.design import design_findings
+from gpucorrect.report.losses import loss_findings
+from gpucorrect.report.words import PARTLY_MIXED, WELL_MIXED, Finding, by_urgency, counted, score_text
 
-WELL_MIXED, PARTLY_MIXED = 0.8, 0.4
 EVENLY_MIXED = 0.25
 MANY_BATCHES = 5
 """From here on, cells can have mostly other batches as neighbours while whole groups of batches lie apart."""
@@ -29,16 +31,15 @@ def table_text(table: pd.DataFrame) -> str:
     return pd.DataFrame(table.to_numpy().T, index=titles, columns=names).map(score_text).to_string(col_space=12)
 
 
-def findings(comparison: Comparison, table: pd.DataFrame) -> list[Finding]:
-    """Warnings first, and ambiguous merges first among them."""
-    merged = [stored for stored in comparison.corrections if len(stored.info.get("merges", ()))]
-    found = []
-    for stored in merged:
+def findings(comparison: Comparison, table: pd.DataFrame, losses: list[Loss]) -> list[Finding]:
+    """Warnings first, and lost populations first among them."""
+    found = [*loss_findings(comparison, losses), *design_findings(comparison, table)]
+    for stored in (stored for stored in comparison.corrections if len(stored.info.get("merges", ()))):
         prefix = f"In {listed([f'X_{stored.key}'])}, " if len(comparison.names) > 1 else ""
         for finding in _merge_findings(*merge_tables(stored, comparison.labels)):
             found.append(finding._replace(headline=prefix + finding.headline))
-    found += _score_findings(table, comparison.labels is not None, len(comparison.batches.names))
-    return by_urgency(found)
+    found += _score_findings(comparison, table, {loss.embedding for loss in losses})
+    return by_urgency([*found, *_fairness_findings(comparison, table)])
 
 
 def _so_many_are(n: int, total: int, noun: str) -> str:
@@ -74,18 +75,43 @@ def _merge_findings(merges: pd.DataFrame, clusters: pd.DataFrame) -> Iterator[Fi
         )
 
 
-def _score_findings(table: pd.DataFrame, labelled: bool, n_batches: int) -> Iterator[Finding]:
-    before = table.iloc[0].dropna()
+def _score_findings(comparison: Comparison, table: pd.DataFrame, harmed: set[str]) -> Iterator[Finding]:
+    """Each embedding is set beside its own input. Nothing reassures about the biology of those that were `harmed`."""
     if len(table) == 1:
         yield Finding("note", "There is no corrected embedding.", "The scores describe the data as it is.")
-    for name, scores in table.iloc[1:].iterrows():
-        after, shown = scores.dropna(), listed([name])
+    scores, labelled = with_inputs(table), comparison.labels is not None
+    for name in comparison.names:
+        base = source if (source := table.attrs["inputs"][name]) in scores.index else UNCORRECTED
+        before, after, shown = scores.loc[base].dropna(), scores.loc[name].dropna(), listed([name])
         if "mixing" in after:
-            yield _mixing(shown, before, after, labelled, n_batches)
+            yield _mixing(shown, before, after, labelled, len(comparison.batches.names))
+        biology = None
         if "purity" in after:
-            yield _purity(shown, *(pd.Series(table.attrs["purity"][row]) for row in (UNCORRECTED, name)))
+            biology = _purity(shown, *(pd.Series(table.attrs["purity"][row]) for row in (base, name)))
         elif "kept" in after:
-            yield _kept(shown, after["kept"])
+            biology = _kept(shown, after["kept"])
+        if biology and not (biology.tone == "good" and name in harmed):
+            yield biology
+
+
+def _fairness_findings(comparison: Comparison, table: pd.DataFrame) -> Iterator[Finding]:
+    """Where the table would flatter one embedding."""
+    for stored in comparison.corrections:
+        if comparison.labels is not None and stored.param("labels") is not None:
+            yield Finding(
+                "warning" if stored.param("labels") == comparison.labels.title else "note",
+                f"{listed([f'X_{stored.key}'])} was guided by the labels in {listed([stored.param('labels')])}.",
+                "Scores that use the same annotation flatter it beside methods that saw no labels. For a fair score, "
+                "name a column with labels only for cells that had none in the correction.",
+            )
+    if unknown := [name for name, source in table.attrs["inputs"].items() if source is None]:
+        yield Finding(
+            "note",
+            f"The input of {listed(unknown)} is not known.",
+            "“Neighbours kept” is left empty. Other changes are judged against the uncorrected embedding, so they may "
+            "come from other genes, scaling or dimensions, and not from the correction. If it is a PCA that was "
+            "corrected, keep that PCA in obsm and name it with --before.",
+        )
 
 
 def _mixing(name: str, before: pd.Series, after: pd.Series, labelled: bool, n_batches: int) -> Finding:
@@ -122,6 +148,6 @@ def _purity(name: str, before: pd.Series, after: pd.Series) -> Finding:
 def _kept(name: str, kept: float) -> Finding:
     detail = f"{kept:.0%} of a cell's neighbours within its own batch stay its neighbours."
     if kept < FEW_KEPT:
-        detail += " Fewer stay whenever a method learns a space of its own; labels would show if cell types suffered."
+        detail += " Labels would show whether cell types suffered."
         return Finding("note", f"Each batch is rearranged in {name}.", detail)
     return Finding("good", f"Each batch keeps its structure in {name}.", detail)

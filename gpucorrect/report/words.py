@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+WELL_MIXED, PARTLY_MIXED = 0.8, 0.4
+
 
 class Finding(NamedTuple):
     tone: Literal["warning", "good", "note"]
@@ -16,8 +18,8 @@ def counted(n: int, noun: str, plural: str = "s") -> str:
     return f"{n:,} {noun}{'' if n == 1 else plural}"
 
 
-def score_text(value: float) -> str:
-    return "n/a" if np.isnan(value) else f"{value:z.3f}"
+def score_text(value: float, form: str = "{:z.3f}") -> str:
+    return "n/a" if np.isnan(value) else form.format(value)
 
 
 def by_urgency(findings: Iterable[Finding]) -> list[Finding]:

@@ -12,6 +12,7 @@ from canek_helpers import log_normalized
 import gpucorrect
 from gpucorrect import metrics
 from gpucorrect.errors import InputError
+from gpucorrect.metrics.losses import find_losses
 from gpucorrect.metrics.table import Comparison
 from gpucorrect.report import write_report
 from gpucorrect.report.findings import findings
@@ -36,7 +37,7 @@ class Page(HTMLParser):
 
 def said(adata, **options):
     comparison = Comparison(adata, **options)
-    return findings(comparison, comparison.table())
+    return findings(comparison, comparison.table(), find_losses(comparison))
 
 
 @pytest.mark.parametrize("label_key", [None, "cell_type"])
@@ -46,7 +47,7 @@ def test_the_page_is_self_contained_and_holds_the_table(corrected, tmp_path, lab
     pd.testing.assert_frame_equal(table, metrics.compare(corrected, label_key=label_key))
     assert all(score_text(value) in page.text for value in table.to_numpy().ravel())
     assert ("Purity" in page.text) == (label_key is not None)
-    assert len(page.images) == 3
+    assert len(page.images) == 2
     assert not page.tags & {"script", "link", "a"}
     changes = gpucorrect.corrected(corrected) - log_normalized(corrected.X)
     sizes = np.sqrt((changes**2).mean(axis=0))
