@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 from anndata import AnnData
 
@@ -176,7 +177,8 @@ class Comparison:
         }
         titles = [column.labels.title for column in self.design]
         table.attrs["design"] = {
-            name: dict(zip(titles, row.get("design", ()), strict=False)) for name, row in rows.items()
+            name: dict(zip(titles, row.get("design", [np.nan] * len(titles)), strict=True))
+            for name, row in rows.items()
         }
         if self.labels is not None and "purity" in table:
             named = self.labels.names.__getitem__
