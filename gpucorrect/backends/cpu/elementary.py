@@ -8,7 +8,7 @@ from numba import float32, int32, types, uint32, uint64
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gpucorrect.backends.cpu.threads import kernel
+from gpucorrect.backends.cpu.threads import kernel, step
 
 LN2_HIGH, LN2_LOW = np.float32(0.693359375), np.float32(-2.12194440e-4)
 EXACT_MEAN, EXACT_TERMS = 5, 14
@@ -60,7 +60,7 @@ def count_quantile(mean: Any, chance: Any, level: Any) -> Any:
     return count if mean <= EXACT_MEAN else max(smooth, float32(0))
 
 
-@kernel()
+@step()
 def scramble(bits: Any) -> Any:
     """32 bits that look random, one to one."""
     bits = uint32(uint32(bits ^ (uint32(bits) >> uint32(16))) * uint32(0x85EBCA6B))
@@ -68,7 +68,7 @@ def scramble(bits: Any) -> Any:
     return uint32(bits ^ (bits >> uint32(16)))
 
 
-@kernel()
+@step()
 def count_bits(word: Any) -> Any:
     """The compiler turns this into one instruction."""
     word = word - ((word >> uint64(1)) & uint64(0x5555555555555555))

@@ -3,20 +3,21 @@
 igraph spends several times as long on converting such graphs as this does on clustering them, and holds the GIL.
 """
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpucorrect.backends.cpu.products import sort_by_counting
-from gpucorrect.backends.cpu.threads import for_tiles, kernel
+from gpucorrect.backends.cpu.threads import for_tiles, kernel, step
 from gpucorrect.backends.protocol import Indices
 
 MOST_SWEEPS, RESOLUTION_STEPS = 8, 64
 ROWS_PER_TASK = 4096
 
 
-@kernel()
+@step()
 def _adjacency(neighbors: Any, first: int) -> tuple[Any, Any]:
     """Each edge in both directions, as CSR. Rows count from `first`."""
     starts = np.zeros(len(neighbors) + 2, np.int32)
@@ -37,7 +38,7 @@ def _adjacency(neighbors: Any, first: int) -> tuple[Any, Any]:
     return starts[:-1], ends
 
 
-@kernel(_nrt=False)
+@step(_nrt=False)
 def _move(members: Any, graph: Any, resolution: float, state: Any) -> bool:
     """Move a block of rows, which share a label, to the cluster that gains most. Whether that is another one."""
     (starts, ends), (labels, block, volume, links, met) = graph, state
@@ -77,7 +78,9 @@ def _cluster(neighbors: Any, first: int, resolution: float, labels: Any) -> None
         labels[row], volume[row] = row, graph[0][row + 1] - graph[0][row]
     merged = True
     while merged:
-        merged, block[:] = False, labels
+        merged = False
+        for row in range(n):  # assigning a slice takes seconds to compile
+            block[row] = labels[row]
         members, starts = sort_by_counting(block, n)
         for _ in range(MOST_SWEEPS):
             moved = False
@@ -92,15 +95,12 @@ def _cluster(neighbors: Any, first: int, resolution: float, labels: Any) -> None
         labels[row] += first
 
 
-@kernel()
-def _cluster_each(neighbors: Any, offsets: Any, resolutions: Any, labels: Any) -> None:
-    for segment, resolution in enumerate(resolutions):
-        first, last = offsets[segment], offsets[segment + 1]
-        _cluster(neighbors[first:last], first, resolution, labels[first:last])
-
-
 def segment_louvain(neighbors: Any, offsets: Indices, resolutions: NDArray[np.float64]) -> Any:
     labels, offsets = np.empty(len(neighbors), np.int32), np.asarray(offsets, np.int64)
-    step = max(ROWS_PER_TASK // max(np.diff(offsets).max(), 1), 1)
-    for_tiles(lambda a, b: _cluster_each(neighbors, offsets[a:], resolutions[a:b], labels), len(resolutions), step)
+
+    def work(first: int, last: int) -> None:
+        for (start, stop), resolution in zip(pairwise(offsets[first : last + 1]), resolutions[first:last], strict=True):
+            _cluster(neighbors[start:stop], start, resolution, labels[start:stop])
+
+    for_tiles(work, len(resolutions), max(ROWS_PER_TASK // max(np.diff(offsets).max(), 1), 1))
     return labels

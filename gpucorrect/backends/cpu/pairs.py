@@ -8,14 +8,14 @@ from numba import uint64
 from gpucorrect.backends.cpu.neighbors import TILE_QUERIES, empty_room, neighbors, operands, rounding
 from gpucorrect.backends.cpu.selection import FAR, count_at_most, fold_nearest, is_among_smallest, padded
 from gpucorrect.backends.cpu.simd import LANES, transpose_square
-from gpucorrect.backends.cpu.threads import FAST_SUMS, for_tiles, kernel, scratch
+from gpucorrect.backends.cpu.threads import FAST_SUMS, for_tiles, kernel, scratch, step
 from gpucorrect.backends.protocol import Dense, Indices
 
 MOST_DISTANCES_HELD = 1 << 24
 FEW_QUERIES = 256
 
 
-@kernel(fastmath=FAST_SUMS, _nrt=False)
+@step(fastmath=FAST_SUMS, _nrt=False)
 def _make_exact(row: Any, limit: float, point: Any, others: Any) -> None:
     """Compute again, by direct differences, those of a point's squared distances that are within `limit`."""
     for other in range(len(others)):

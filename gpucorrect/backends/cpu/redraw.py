@@ -12,7 +12,7 @@ from numba import float32, int32, uint32, uint64
 from gpucorrect.backends.counts import N_BANDS, Cell, Encoding, Tables
 from gpucorrect.backends.cpu.elementary import count_bits, count_quantile, expm1, log1p, scramble
 from gpucorrect.backends.cpu.rows import flat, rows_per_tile
-from gpucorrect.backends.cpu.threads import for_tiles, kernel, map_items
+from gpucorrect.backends.cpu.threads import for_tiles, kernel, map_items, step
 from gpucorrect.backends.host import csr
 from gpucorrect.backends.protocol import Block, Dense, Sparse
 
@@ -21,7 +21,7 @@ ZERO, ONE = np.float32(0), np.float32(1)
 LANES = 16
 
 # Counting references to the tables, for every row and from every thread, would take a fifth of the time.
-row_step = kernel(fastmath={"contract"}, _nrt=False)
+row_step = step(fastmath={"contract"}, _nrt=False)
 
 
 class Scratch(NamedTuple):
@@ -164,7 +164,7 @@ def _write_in_order(n: Any, room: Scratch, present: Any, before: Any, used: Any,
         out[to], out_columns[to] = room.values[at], column
 
 
-@row_step
+@kernel(fastmath={"contract"}, _nrt=False)
 def _redraw_rows(block: Any, columns: Any, cells: Any, tables: Tables, encoding: Encoding, room: Any, out: Any) -> int:
     """Returns the number of rows done, which is less than all if `out` is full."""
     (values, starts), (scratch, seen, present, before), (out_values, out_columns, ends) = block, room, out

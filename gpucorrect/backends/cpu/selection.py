@@ -6,7 +6,7 @@ import numpy as np
 from numba import uint64
 
 from gpucorrect.backends.cpu.simd import at_most_mask, count_bits, lowest_bit
-from gpucorrect.backends.cpu.threads import kernel
+from gpucorrect.backends.cpu.threads import kernel, step
 
 FAR = np.float32(1e30)
 """Pads rows to a multiple of 64."""
@@ -35,7 +35,7 @@ def is_among_smallest(row: Any, n: int, place: int, k: int) -> bool:
     return count <= k
 
 
-@kernel(fastmath=True, _nrt=False)
+@step(fastmath=True, _nrt=False)
 def _bound(values: Any, n: int, k: int, slack: int) -> Any:
     """A limit with k to k + slack of the n values at or below it, or more where they tie. Found by bisection."""
     low = high = values[0]
@@ -53,7 +53,7 @@ def _bound(values: Any, n: int, k: int, slack: int) -> Any:
         low, high = (middle, high) if count < k else (low, middle)
 
 
-@kernel(fastmath=True, _nrt=False)
+@step(fastmath=True, _nrt=False)
 def _first_bound(row: Any, k: int, lows: Any) -> float:
     """The k-th smallest of the minima of strided groups is at least the row's k-th smallest, and close to it."""
     n_groups = uint64(min(len(lows), len(row)))
@@ -65,7 +65,7 @@ def _first_bound(row: Any, k: int, lows: Any) -> float:
     return _bound(lows, np.int64(n_groups), k, 3)
 
 
-@kernel(_nrt=False)
+@step(_nrt=False)
 def _collect(row: Any, limit: float, first: int, values: Any, found: Any, n: int) -> int:
     for start in range(0, len(row), 64):
         mask = at_most_mask(row, start, limit)
@@ -77,7 +77,7 @@ def _collect(row: Any, limit: float, first: int, values: Any, found: Any, n: int
     return n
 
 
-@kernel(_nrt=False)
+@step(_nrt=False)
 def _keep_smallest(values: Any, found: Any, n: int, k: int) -> float:
     """Move the k smallest to the front, earlier ones winning ties, and return a limit that they do not exceed."""
     for i in range(uint64(n), uint64(n + 64)):

@@ -9,7 +9,7 @@ from numba import float32, int32, uint32, uint64
 from gpucorrect.backends.counts import N_MEASURES, SQUARE_STEPS, UNIT_QUANTILE, WEIGHT_STEPS, Cell
 from gpucorrect.backends.cpu.elementary import expm1, prefetch, scramble
 from gpucorrect.backends.cpu.rows import VALUES_PER_TILE, flat, rows_per_tile
-from gpucorrect.backends.cpu.threads import FAST_SUMS, for_tiles, kernel
+from gpucorrect.backends.cpu.threads import FAST_SUMS, for_tiles, kernel, step
 from gpucorrect.backends.host import csr
 from gpucorrect.backends.protocol import Block, Dense
 
@@ -17,7 +17,7 @@ NO_VALUE = np.int32(0x7F800000)
 """The bits of infinity. Positive floats sort as their bits do, and integer comparisons vectorise."""
 
 
-@kernel(fastmath={"contract"})
+@step(fastmath={"contract"})
 def linearize(values: Any, log_base: float, out: Any) -> None:
     if log_base:
         for at in range(len(values)):
@@ -27,7 +27,7 @@ def linearize(values: Any, log_base: float, out: Any) -> None:
             out[at] = max(values[at], float32(0))
 
 
-@kernel()
+@step()
 def _count_up_to(bits: Any, limit: Any) -> Any:
     count = int32(0)
     for at in range(len(bits)):
@@ -35,7 +35,7 @@ def _count_up_to(bits: Any, limit: Any) -> Any:
     return count
 
 
-@kernel()
+@step()
 def _low_quantile(bits: Any, smallest: Any, detected: int) -> Any:
     if UNIT_QUANTILE * _count_up_to(bits, smallest) >= detected:
         return smallest
@@ -46,7 +46,7 @@ def _low_quantile(bits: Any, smallest: Any, detected: int) -> Any:
     return high
 
 
-@kernel(fastmath=FAST_SUMS)
+@step(fastmath=FAST_SUMS)
 def _total(linear: Any) -> Any:
     total = 0.0
     for at in range(len(linear)):

@@ -34,12 +34,17 @@ def kernel(**options: Any) -> Callable[[Any], Any]:
     """Numba's njit, free of the GIL and cached on disk."""
 
     def compiled(function: Any) -> Any:
-        dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
+        dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
         with suppress(RuntimeError):  # Numba found no folder that it can write to
             dispatcher.enable_caching()
         return dispatcher
 
     return compiled
+
+
+def step(**options: Any) -> Callable[[Any], Any]:
+    """A part of kernels, and cached within them. Python must not call it: the way in is left out, to compile faster."""
+    return numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)
 
 
 def thread_count() -> int:
