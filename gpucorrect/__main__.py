@@ -1,4 +1,4 @@
-from gpucorrect.cli import main
+from gpucorrect.cli import run
 
 if __name__ == "__main__":
-    main(prog_name="gpucorrect")
+    run()

@@ -34,6 +34,15 @@ def get_backend(device: str = "auto", data: Any = None) -> Backend:
     return open_backend(device)
 
 
+def prepare_device(device: str) -> str:
+    """For a command, which may start processes: get the device's kernels ready. Returns its full name."""
+    if (device := get_backend(device).device) == "cpu":
+        from gpucorrect.backends.cpu import precompile
+
+        precompile.precompile()
+    return device
+
+
 @cache
 def _usable_device() -> str:
     if find_spec("cupy") is None:

@@ -1,5 +1,7 @@
 """The `gpucorrect` command. A subcommand's module is imported only when it runs."""
 
+import atexit
+import gc
 from importlib import import_module
 from typing import Any
 
@@ -8,6 +10,7 @@ import click
 from gpucorrect._version import __version__
 from gpucorrect.cli.session import WORDS, session
 
+OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 COMMANDS = {
     "correct": "Remove batch effects from one or more files.",
     "map": "Put new batches into a corrected atlas, without moving it.",
@@ -41,3 +44,13 @@ class LazyGroup(click.Group):
 @click.option("-q", "--quiet", is_flag=True, help="Print only warnings and errors.")
 def main(quiet: bool) -> None:
     """Batch correction for single-cell RNA-seq, with corrected expression for every gene."""
+
+
+def run() -> None:
+    """`main` as a process of its own.
+
+    Imports make many objects that never die. Searching them for garbage would take a fifth of a short job.
+    """
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
+    main(prog_name="gpucorrect")

@@ -45,15 +45,13 @@ def demo(output: Path | None, data: Path | None, force: bool, cells: int, batche
     from matplotlib.figure import Figure
 
     import gpucorrect
-    from gpucorrect.backends import get_backend
+    from gpucorrect.backends import prepare_device
     from gpucorrect.metrics.table import Comparison
     from gpucorrect.pl.cells import Pictures, draw_before_after
     from gpucorrect.report.findings import table_text
 
-    device = get_backend(device).device
-    logger.info(
-        "Simulating %s cells in %d batches. A first run also compiles code, which takes a while.", f"{cells:,}", batches
-    )
+    device = prepare_device(device)
+    logger.info("Simulating %s cells in %d batches.", f"{cells:,}", batches)
     adata = gpucorrect.datasets.simulate(cells, batches, rng=rng)
     if data is not None:
         with atomic_path(data) as draft:

@@ -14,6 +14,7 @@ from anndata import AnnData
 from gpucorrect.api.corrected import corrected_matrix, has_correction
 from gpucorrect.api.expression import stored_matrix
 from gpucorrect.api.layer import DENSE_LIMIT_BYTES
+from gpucorrect.backends import prepare_device
 from gpucorrect.cli.files import Files
 from gpucorrect.errors import InputError
 from gpucorrect.io import atomic_path
@@ -65,6 +66,7 @@ class Job:
             tables=files.tables,
         )
         logger.info("Read %s cells x %s genes.", f"{adata.n_obs:,}", f"{adata.n_vars:,}")
+        prepare_device(options.get("device", "auto"))
         return cls(adata, files, Output(files.output, origin, files.compress), layer)
 
     def run(

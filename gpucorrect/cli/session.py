@@ -1,8 +1,6 @@
 """What every command shares: plain logging, a clean stop on a signal, and one-line errors with exit codes."""
 
-import atexit
 import errno
-import gc
 import logging
 import os
 import signal
@@ -22,7 +20,6 @@ from gpucorrect.resources import ResourceError
 
 logger = logging.getLogger("gpucorrect")
 
-OBJECTS_BETWEEN_COLLECTIONS = 50_000
 WORDS = "gpucorrect.words"
 """Where click's context keeps the subcommand's arguments, in the order typed."""
 
@@ -54,10 +51,6 @@ class _Lines(logging.Handler):
 @contextmanager
 def session(*, quiet: bool) -> Iterator[None]:
     with ExitStack() as restore:
-        # Imports make many objects that never die. Searching them for garbage takes a sixth of a short job.
-        restore.callback(gc.set_threshold, *gc.get_threshold())
-        gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
-        atexit.register(gc.freeze)
         logger.addHandler(handler := _Lines())
         restore.callback(logger.removeHandler, handler)
         restore.callback(logger.setLevel, logger.level)

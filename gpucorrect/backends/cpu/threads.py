@@ -21,6 +21,7 @@ from gpucorrect.resources import usable_cores
 
 # Sums may be reordered and fused, but NaN and infinity keep their meaning.
 FAST_SUMS = {"reassoc", "contract", "nsz"}
+ALWAYS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 SCRATCH_VALUES = 1 << 22
 
@@ -34,7 +35,7 @@ def kernel(**options: Any) -> Callable[[Any], Any]:
     """Numba's njit, free of the GIL and cached on disk."""
 
     def compiled(function: Any) -> Any:
-        dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+        dispatcher = numba.njit(nogil=True, **ALWAYS, **options)(function)
         with suppress(RuntimeError):  # Numba found no folder that it can write to
             dispatcher.enable_caching()
         return dispatcher
@@ -44,7 +45,8 @@ def kernel(**options: Any) -> Callable[[Any], Any]:
 
 def step(**options: Any) -> Callable[[Any], Any]:
     """A part of kernels, and cached within them. Python must not call it: the way in is left out, to compile faster."""
-    return numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)
+    options["no_cpython_wrapper"] = True
+    return numba.njit(**ALWAYS, **options)
 
 
 def thread_count() -> int:
