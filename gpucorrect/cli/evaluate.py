@@ -60,7 +60,7 @@ def evaluate(
 
     from gpucorrect.io.inputs import open_input
     from gpucorrect.metrics.losses import find_losses
-    from gpucorrect.metrics.table import Comparison
+    from gpucorrect.metrics.table import Comparison, with_inputs
     from gpucorrect.report.findings import findings, table_text
 
     comparison = Comparison(open_input(path), **given(options))
@@ -69,7 +69,7 @@ def evaluate(
     if as_json:
         click.echo(table.to_json(orient="index", indent=2))
     else:
-        click.echo(f"{table_text(table)}\n")
+        click.echo(f"{table_text(with_inputs(table))}\n")
         for tone, headline, detail in findings(comparison, table, losses):
             click.echo(
                 textwrap.fill(f"{'CHECK: ' * (tone == 'warning')}{headline} {detail}", 100, subsequent_indent="  ")

@@ -49,6 +49,7 @@ def design_columns(
     adata, batch_keys = stored.adata, key_list(stored.batch_columns())
     named = [read_partial_labels(adata, key, "design") for key in key_list(design)]
     columns = [_column(stored, key, "batch") for key in batch_keys if len(batch_keys) > 1]
+    columns = [column for column in columns if len(column.labels.names) < len(stored.batches.names)]
     columns += [_column(stored, key, "within") for key in key_list(within) if key not in batch_keys]
     columns = [column for column in columns if len(column.labels.names) > 1]
     known = {*batch_keys, *key_list(within)}

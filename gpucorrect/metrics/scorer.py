@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -26,11 +27,11 @@ SHARE_NEIGHBORS = 15
 FEWEST_PER_LABEL = 20
 """Scored for `purity`, however rare the label."""
 SMALLEST_LABEL = 10
-FEWEST_PER_BATCH, MOST_PER_BATCH = 5, 200
-"""Scored for the mixing of each batch."""
+FEWEST_PER_BATCH = 5
+"""Scored for its own mixing, however small the batch."""
 
 Row = dict[str, Any]
-"""Scores by name. All are numbers but `purities`, for each label that is large enough, and `design`."""
+"""Scores by name. `purities`, `batches` and `design` have one for each label, batch and design column."""
 
 
 def f1(mixing: float, purity: float) -> float:
@@ -82,21 +83,6 @@ class Scorer:
 
         return neighbors_within(self.backend, self.points, self.sample(groups), groups, k_for)
 
-    def batch_mixing(self, batches: Indices, groups: Indices) -> Scores:
-        """The mixing of each batch, from equally many cells of each; NaN if it shares no group with another."""
-        n_batches = batches.max() + 1
-        each = int(np.clip(self.n_scored // n_batches, FEWEST_PER_BATCH, MOST_PER_BATCH))
-        order = self.sample(groups, size=len(groups))
-        cells, totals = sample_cells(order, 0, batches, each), np.zeros((2, n_batches))
-
-        def k_for(members: Indices) -> int:
-            return SHARE_NEIGHBORS * _is_testable(np.bincount(batches[members]))
-
-        for members, near in neighbors_within(self.backend, self.points, cells, groups, k_for):
-            shares = local.mixed_shares(near, batches, members)
-            totals += [np.bincount(batches[near.cells], share, n_batches) for share in shares]
-        return np.divide(totals[0], totals[1], out=np.full(n_batches, np.nan), where=totals[1] > 0)
-
     def batch_neighbors(self, batches: Indices) -> list[Neighbors]:
         """Each scored cell's neighbours in its own batch."""
 
@@ -141,12 +127,26 @@ class Scorer:
 
     def _batch_scores(self, near: Neighbors, batches: Indices, groups: Indices, design: Sequence[Indices]) -> Row:
         everywhere: list[tuple[Indices, Neighbors]] = [(np.arange(len(batches)), near)]
-        row = {"kbet": acceptance(everywhere, batches), "ilisi": median_lisi(near, batches)}
+        row: Row = {"kbet": acceptance(everywhere, batches), "ilisi": median_lisi(near, batches)}
         shared = everywhere
         if groups.any():
             shared = list(self.shared_groups(batches, groups))
             row["kbet_within"] = acceptance(shared, batches)
-        return row | {"mixing": _mixing(shared, batches), "design": [_mixing(shared, codes) for codes in design]}
+        row |= {"mixing": _mixing(shared, batches), "design": [_mixing(shared, codes) for codes in design]}
+        return row | {"batches": self._mixing_by_batch(shared, batches, groups)}
+
+    def _mixing_by_batch(self, shared: list[tuple[Indices, Neighbors]], batches: Indices, groups: Indices) -> Scores:
+        """NaN for a batch that shares no group with another."""
+        enough = sample_cells(self.sample(groups, size=len(groups)), self.n_scored, batches, FEWEST_PER_BATCH)
+
+        def k_for(members: Indices) -> int:
+            return SHARE_NEIGHBORS * _is_testable(np.bincount(batches[members]))
+
+        totals, extra = np.zeros((2, batches.max() + 1)), enough[self.n_scored :]
+        for members, near in chain(shared, neighbors_within(self.backend, self.points, extra, groups, k_for)):
+            shares = local.mixed_shares(near.nearest(SHARE_NEIGHBORS), batches, members)
+            totals += [np.bincount(batches[near.cells], share, totals.shape[1]) for share in shares]
+        return np.divide(totals[0], totals[1], out=np.full(totals.shape[1], np.nan), where=totals[1] > 0)
 
     def _label_scores(self, near: Neighbors | None, labels: Indices, batches: Indices) -> Row:
         if near is None:

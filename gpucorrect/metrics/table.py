@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 from anndata import AnnData
 
@@ -99,8 +98,10 @@ def compare(
     A row for "uncorrected" and for each embedding, and a column for each metric that the labels allow.
     `gpucorrect.metrics.METRICS` explains the columns. `attrs["uncorrected"]` names the first row's source.
     `attrs["inputs"][row]` names the embedding that `kept` is measured against: the method's own input, or None, which
-    leaves `kept` empty. `attrs["input_scores"]` has the scores of inputs other than the first row.
-    `attrs["purity"][row][label]` is the purity of each label, and `attrs["design"][row][column]` each column's mixing.
+    leaves `kept` empty. `attrs["input_scores"]` has the scores of inputs other than the first row, under the
+    names in `attrs["input_rows"]`.
+    `attrs["purity"][row][label]` is the purity of each label. `attrs["batches"][row][batch]` and
+    `attrs["design"][row][column]` are the mixing of each batch and of each design column.
     """
     keys: dict[str, Any] = {"batch_key": batch_key, "label_key": label_key, "within": within, "design": design}
     comparison = Comparison(adata, embeddings, **keys, before=before, device=device, rng=rng)
@@ -155,31 +156,31 @@ class Comparison:
             check_count("n_dims", n_dims)
         with self.backend.active():
             first, inputs = self.baselines.uncorrected, {name: self.baselines.input_of(name) for name in self.names}
-            bases = {UNCORRECTED: first} | {one.source: one for one in inputs.values() if one and one is not first}
+            bases, input_rows = {UNCORRECTED: first}, {}
+            for name, base in inputs.items():
+                if base is not None:
+                    input_rows[name] = next((row for row, one in bases.items() if one is base), f"input of {name}")
+                    bases[input_rows[name]] = base
             rows: dict[str, Row] = {}
             for name in track([*bases, *self.names], "Scoring embeddings", len(bases) + len(self.names)):
-                points = bases[name].points if name in bases else self.points(name)
-                rows[name] = self._row(
-                    Scorer(self.backend, self.backend.asarray(points[:, :n_dims]), n_scored, self.seed)
-                )
-        for name, base in (bases | inputs).items():
-            before = base and rows[UNCORRECTED if base is first else base.source]["own_batch"]
-            rows[name]["kept"] = mean_of(list(map(shared_share, before or [], rows[name]["own_batch"])))
+                points = (bases[name].points if name in bases else self.points(name))[:, :n_dims]
+                rows[name] = self._row(Scorer(self.backend, self.backend.asarray(points), n_scored, self.seed))
+        for name, row in rows.items():
+            before = rows.get(name if name in bases else input_rows.get(name, ""), {}).get("own_batch", [])
+            row["kept"] = mean_of(list(map(shared_share, before, row["own_batch"])))
         scores = pd.DataFrame(rows.values(), list(rows), [metric for metric in METRICS if metric in rows[UNCORRECTED]])
         table = scores.loc[[UNCORRECTED, *self.names]].rename_axis("embedding")
         table.attrs = {
             UNCORRECTED: first.source,
             "inputs": {name: base and base.source for name, base in inputs.items()},
+            "input_rows": input_rows,
             "input_scores": scores.loc[list(bases)[1:]].to_dict("index"),
             "dimensions": {name: row["dimensions"] for name, row in rows.items()},
             "n_scored": min(n_scored, len(self.groups)),
             "n_dims": n_dims,
         }
-        titles = [column.labels.title for column in self.design]
-        table.attrs["design"] = {
-            name: dict(zip(titles, row.get("design", [np.nan] * len(titles)), strict=True))
-            for name, row in rows.items()
-        }
+        for part, titles in (("design", [one.labels.title for one in self.design]), ("batches", self.batches.names)):
+            table.attrs[part] = {name: pd.Series(row.get(part), titles, float).to_dict() for name, row in rows.items()}
         if self.labels is not None and "purity" in table:
             named = self.labels.names.__getitem__
             table.attrs["purity"] = {name: row["purities"].rename(named).to_dict() for name, row in rows.items()}

@@ -8,7 +8,6 @@ import pandas as pd
 
 from gpucorrect.metrics.corrections import merge_tables
 from gpucorrect.metrics.losses import Loss
-from gpucorrect.metrics.scorer import N_SCORED, Scorer
 from gpucorrect.metrics.stored import Stored
 from gpucorrect.metrics.table import Comparison
 from gpucorrect.report.words import PARTLY_MIXED, some
@@ -18,14 +17,12 @@ FAR_SHIFT = 3
 """Times the median batch's."""
 
 
-def batch_rows(comparison: Comparison, stored: Stored, losses: list[Loss]) -> list[dict[str, Any]]:
+def batch_rows(comparison: Comparison, stored: Stored, table: pd.DataFrame, losses: list[Loss]) -> list[dict[str, Any]]:
     """Those with most advice first, and then the least mixed."""
-    name, batches, backend = f"X_{stored.key}", comparison.batches, comparison.backend
-    with backend.active():
-        scorer = Scorer(backend, comparison.points(name), N_SCORED, comparison.seed)
-        mixing = scorer.batch_mixing(batches.codes, comparison.groups)
-    table = pd.DataFrame({"name": batches.names, "cells": np.bincount(batches.codes), "mixing": mixing})
-    rows = table.join(_diagnostics(comparison, stored), on="name").to_dict("records")
+    name, batches = f"X_{stored.key}", comparison.batches
+    facts = pd.DataFrame({"name": pd.Series(batches.names, dtype=object), "cells": np.bincount(batches.codes)})
+    facts["mixing"] = facts["name"].map(table.attrs["batches"][name])
+    rows = facts.join(_diagnostics(comparison, stored), on="name").to_dict("records")
     for code, row in enumerate(rows):
         row["levels"] = [
             column.labels.names[levels[0]]
@@ -59,7 +56,7 @@ def _diagnostics(comparison: Comparison, stored: Stored) -> pd.DataFrame:
 def _advice(row: dict[Any, Any], lost: list[int]) -> Iterator[tuple[str, str]]:
     """Each problem with what to do. A batch that was held fixed has NaN for Canek's diagnostics."""
     if lost:
-        yield f"Lost population {some(lost, 5)}.", "See above."
+        yield f"Lost population {some(lost, 5)}.", "Look at its genes, under “Lost populations”."
     if row["kept_apart"] == 1:
         yield "Left uncorrected.", "If its markers show the same cell types as elsewhere, name some of them in labels=."
         return

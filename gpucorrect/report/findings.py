@@ -42,8 +42,8 @@ def findings(comparison: Comparison, table: pd.DataFrame, losses: list[Loss]) ->
     return by_urgency([*found, *_fairness_findings(comparison, table)])
 
 
-def _so_many_are(n: int, total: int, noun: str) -> str:
-    return f"{n:,} of {counted(total, noun)} {'is' if n == 1 else 'are'}"
+def _so_many_are(n: int, total: int, noun: str, plural: str = "s") -> str:
+    return f"{n:,} of {counted(total, noun, plural)} {'is' if n == 1 else 'are'}"
 
 
 def _merge_findings(merges: pd.DataFrame, clusters: pd.DataFrame) -> Iterator[Finding]:
@@ -81,10 +81,17 @@ def _score_findings(comparison: Comparison, table: pd.DataFrame, harmed: set[str
         yield Finding("note", "There is no corrected embedding.", "The scores describe the data as it is.")
     scores, labelled = with_inputs(table), comparison.labels is not None
     for name in comparison.names:
-        base = source if (source := table.attrs["inputs"][name]) in scores.index else UNCORRECTED
+        base = table.attrs["input_rows"].get(name, UNCORRECTED)
         before, after, shown = scores.loc[base].dropna(), scores.loc[name].dropna(), listed([name])
         if "mixing" in after:
             yield _mixing(shown, before, after, labelled, len(comparison.batches.names))
+            mixing = pd.Series(table.attrs["batches"][name]).sort_values()
+            if after["mixing"] >= PARTLY_MIXED and len(apart := mixing.index[mixing < PARTLY_MIXED]):
+                headline = f"{_so_many_are(len(apart), len(mixing), 'batch', 'es')} still apart in {shown}."
+                detail = (
+                    f"The cells of {listed(apart)} lie mostly among themselves. Check their quality and cell types."
+                )
+                yield Finding("warning", headline, detail)
         biology = None
         if "purity" in after:
             biology = _purity(shown, *(pd.Series(table.attrs["purity"][row]) for row in (base, name)))

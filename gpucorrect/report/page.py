@@ -68,7 +68,6 @@ def write_page(
     comparison: Comparison, table: pd.DataFrame, losses: list[Loss], path: str | Path, title: str | None = None
 ) -> None:
     pictures, pictured, scores = Pictures(comparison), comparison.names[:MOST_PICTURED], with_inputs(table)
-    design = [column.labels for column in comparison.design]
     write_html(
         "page.html",
         path,
@@ -84,11 +83,11 @@ def write_page(
         loss_pictures=[image(draw_loss, comparison, loss) for loss in losses[:MOST_LOSSES_PICTURED]],
         examined=[len(cells) for cells in examined_cells(comparison.batches.codes, comparison.seed)],
         design=list(design_rows(comparison)),
-        design_panels=design and image(draw_before_after, pictures, pictured, design),
+        design_panels=[image(draw_before_after, pictures, pictured, [column.labels]) for column in comparison.design],
         table=table,
         embeddings=list(scores.index),
         scores=list(_score_rows(scores, comparison.names)),
-        corrections=[_correction(stored, pictures, losses) for stored in comparison.corrections],
+        corrections=[_correction(stored, pictures, table, losses) for stored in comparison.corrections],
     )
 
 
@@ -98,14 +97,14 @@ def _score_rows(scores: pd.DataFrame, corrected: list[str]) -> Iterator[dict[str
         metric = METRICS[str(name)]
         rivals = values[corrected] if name == "kept" else values  # an input keeps all by definition
         merits = rivals.clip(*IDEALS.get(str(name), (None, None))).dropna() * (1 if metric.higher_is_better else -1)
-        leads = len(merits) > 1 and -np.diff(merits.nlargest(2))[0] > LEAST_LEAD
+        leads = len(merits) > 1 and -np.diff(merits.nlargest(2))[0] > LEAST_LEAD * max(merits.abs().max(), 1)
         yield {"metric": metric, "cells": [(value, leads and row == merits.idxmax()) for row, value in values.items()]}
 
 
-def _correction(stored: Stored, pictures: Pictures, losses: list[Loss]) -> dict[str, Any]:
+def _correction(stored: Stored, pictures: Pictures, table: pd.DataFrame, losses: list[Loss]) -> dict[str, Any]:
     part: dict[str, Any] = {"key": stored.key, "info": stored.info}
     part["params"] = {name: stored.param(name) for name in stored.info["params"]}
-    part["batches"] = batch_rows(pictures.comparison, stored, losses)
+    part["batches"] = batch_rows(pictures.comparison, stored, table, losses)
     if "levels" in stored.info:
         part["levels"] = stored.info["levels"].to_dict("records")
     if sizes := correction_sizes(stored, pictures.cells):

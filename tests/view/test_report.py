@@ -1,5 +1,6 @@
 import base64
 from html.parser import HTMLParser
+from pathlib import Path
 from xml.etree import ElementTree
 
 import anndata as ad
@@ -135,3 +136,88 @@ def test_two_groups_of_batches_that_lie_apart_are_not_called_mixed(made_up, n_ba
     adata = made_up([f"b{number}" for number in range(n_batches)], 40)
     adata.obsm["X_canek"][:, 3] += 5 * (adata.obs["batch"].cat.codes % 2)
     assert any(headline in finding.headline for finding in said(adata, label_key="type"))
+
+
+def headlines(adata, **options):
+    return {finding.headline: finding for finding in said(adata, **options)}
+
+
+@pytest.fixture
+def study(made_up):
+    """Six donors, of which the last three are cases."""
+    adata = made_up(list("abcdef"), 60)
+    number = adata.obs["batch"].cat.codes.to_numpy()
+    adata.obs = adata.obs.assign(condition=np.where(number < 3, "well", "ill"), alias=adata.obs["batch"])
+    return adata
+
+
+CONFOUNDED = "'condition' is confounded with the batches."
+
+
+def test_a_confounded_condition_is_found_and_drawn(study, tmp_path):
+    found = headlines(study)[CONFOUNDED]
+    assert (found.tone, "within='condition'" in found.detail) == ("warning", True)
+    study.obs["chemistry"] = study.obs["condition"].map({"well": "v2", "ill": "v3"})
+    assert "coincides with 'chemistry'" in headlines(study)[CONFOUNDED].detail
+    write_report(study, tmp_path / "report.html")
+    drawn = {text.text for image in Page(tmp_path / "report.html").images for text in image.iterfind(".//{*}text")}
+    assert {name for name in drawn if name.startswith("by ")} == {"by batch", "by condition", "by chemistry"}
+
+
+def test_a_paired_condition_is_not_confounded_and_any_column_can_be_named(study):
+    study.obs["x"], study.obs["condition"] = study.obs["condition"], np.arange(study.n_obs) % 2
+    assert not any("confounded" in headline for headline in headlines(study))
+    assert headlines(study, design="x")["'x' is confounded with the batches."].tone == "warning"
+
+
+def test_the_levels_of_within_are_reported(study, tmp_path):
+    info = study.uns["canek"]
+    info["params"]["within"] = "condition"
+    assert "chance differences" in headlines(study)[CONFOUNDED].detail  # a result that has no table of levels
+    info["levels"] = pd.DataFrame({"level": ["ill", "well"], "n_batches": 3, "kept": [0.91, 0.37], "separable": True})
+    found = headlines(study)[CONFOUNDED]
+    assert (found.tone, "91% for 'ill', 37% for 'well'" in found.detail) == ("note", True)
+    write_report(study, tmp_path / "report.html")
+    assert "well337%" in Page(tmp_path / "report.html").text
+    study.obs["condition"] = np.where(study.obs["batch"] == "a", "well", "ill")
+    found = headlines(study)[CONFOUNDED]
+    assert (found.tone, "single batch in 'well'" in found.detail) == ("warning", True)
+
+
+def test_a_lost_population_comes_first_and_nothing_reassures(study, tmp_path):
+    hit = (study.obs["condition"] == "ill") & (study.obs["type"] == "t0") & (np.arange(study.n_obs) % 60 < 25)
+    counts = np.random.default_rng(0).poisson(3 + 20 * np.outer(hit, np.arange(30) == 0)).astype("f4")
+    adata = ad.AnnData(counts, obs=study.obs, obsm=study.obsm, uns=study.uns)
+    adata.var_names = ["<b>ISG15", *adata.var_names[1:]]
+    adata.obsm["X_pca"] = adata.obsm["X_canek"] + np.outer(hit, [0, 0, 0, 2])
+    first, *rest = said(adata, before="X_pca", label_key="type")
+    assert first.headline == "A population with more <b>ISG15 is no longer distinct in 'X_canek'."
+    assert "75 cells (mostly 't0')" in first.detail
+    assert "All are 'ill' in 'condition'" in first.detail
+    assert [finding.headline for finding in rest if finding.tone == "good"] == ["Batches mix well in 'X_canek'."]
+    write_report(adata, tmp_path / "report.html", before="X_pca")
+    page = Page(tmp_path / "report.html")
+    assert ("b" not in page.tags, "3 of 6 batches need a look" in page.text) == (True, True)
+
+
+def test_one_batch_that_stays_apart_is_named(made_up, tmp_path):
+    adata = made_up([f"b{number}" for number in range(12)], 30, doubtful=[3])
+    adata.obsm["X_canek"][adata.obs["batch"] == "b7", 3] += 5
+    assert "'b7' lie" in headlines(adata)["1 of 12 batches is still apart in 'X_canek'."].detail
+    write_report(adata, tmp_path / "report.html", label_key="type")
+    text = " ".join(Page(tmp_path / "report.html").text.split())
+    assert "2 of 12 batches need a look" in text
+    assert "b7 Stays apart." in text
+    assert "33% of its cells (t2) have no sure match" in text
+
+
+def test_scores_on_the_labels_that_guided_a_correction_are_called_unfair(study):
+    study.uns["canek"]["params"]["labels"] = "type"
+    assert headlines(study, label_key="type")["'X_canek' was guided by the labels in 'type'."].tone == "warning"
+    assert not any("guided" in headline for headline in headlines(study))
+
+
+def test_a_result_of_format_1_gets_a_page(tmp_path):
+    adata = ad.read_h5ad(Path(__file__).parents[1] / "expression" / "format1.h5ad")
+    write_report(adata, tmp_path / "report.html")
+    assert "Batches to look at" in Page(tmp_path / "report.html").text
