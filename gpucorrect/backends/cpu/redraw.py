@@ -4,6 +4,7 @@ Look-ups and arithmetic are separate loops, as only the arithmetic vectorises. T
 `LANES`, over whatever the scratch arrays hold, because a few scalar steps would cost as much as the rest of the row.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from gpucorrect.backends.cpu.elementary import count_bits, count_quantile, expm1
 from gpucorrect.backends.cpu.rows import flat, rows_per_tile
 from gpucorrect.backends.cpu.threads import for_tiles, kernel, map_items, step
 from gpucorrect.backends.host import csr
-from gpucorrect.backends.protocol import Block, Dense, Sparse
+from gpucorrect.backends.protocol import Block, Dense, Indices, Sparse
 
 STEP = np.uint32(0x9E3779B1)
 ZERO, ONE = np.float32(0), np.float32(1)
@@ -167,48 +168,54 @@ def _write_in_order(n: Any, room: Scratch, present: Any, before: Any, used: Any,
 @kernel(fastmath={"contract"}, _nrt=False)
 def _redraw_rows(block: Any, columns: Any, cells: Any, tables: Tables, encoding: Encoding, room: Any, out: Any) -> int:
     """Returns the number of rows done, which is less than all if `out` is full."""
-    (values, starts), (scratch, seen, present, before), (out_values, out_columns, ends) = block, room, out
-    for row in range(len(cells)):
+    (values, starts, rows), (scratch, seen, present, before), (out_values, out_columns, ends) = block, room, out
+    for place in range(len(rows)):
+        row = rows[place]
         cell = cells[row]
         n_stored = _look_up(values, columns, starts[row], starts[row + 1], cell, tables, scratch)
         _change_stored(n_stored, cell, encoding, scratch)
         n_drawn = _draw_missing(cell, tables, encoding, scratch) if cell[Cell.GROUP.value] >= 0 else uint64(0)
         n = _fill_row(row, n_stored, n_drawn, tables.columns, seen, scratch)
-        ends[row + 1] = ends[row] + np.int64(n)
-        if ends[row + 1] > len(out_values):
-            return row
-        _write_in_order(n, scratch, present, before, uint64(ends[row]), out_values, out_columns)
-    return len(cells)
+        ends[place + 1] = ends[place] + np.int64(n)
+        if ends[place + 1] > len(out_values):
+            return place
+        _write_in_order(n, scratch, present, before, uint64(ends[place]), out_values, out_columns)
+    return len(rows)
 
 
-def _redraw_tile(values: Any, columns: Any, starts: Any, cells: Dense, tables: Tables, encoding: Encoding) -> Any:
-    """Values, columns and lengths of the rows."""
+@kernel(_nrt=False)
+def _place_rows(values: Any, columns: Any, ends: Any, places: Any, out_values: Any, out_columns: Any) -> None:
+    for row in range(len(places)):
+        start, to = uint64(ends[row]), uint64(places[row])
+        for at in range(uint64(ends[row + 1]) - start):
+            out_values[to + at], out_columns[to + at] = values[start + at], columns[start + at]
+
+
+def _redraw_tile(parts: Any, cells: Dense, tables: Tables, encoding: Encoding, rows: Indices) -> Any:
+    """Values, columns and ends of the rows."""
+    values, columns, starts = parts
     width, most = len(tables.genes), len(tables.genes) + len(tables.columns) + 2 * LANES
     floats, numbers = np.ones((5, most), np.float32), np.zeros((2, most), np.int32)
     scratch, words = Scratch(floats[0], *numbers, *floats[1:]), np.empty((2, width // 64 + 1), np.uint64)
-    size = int(starts[len(cells)] - starts[0]) * (4 if columns is None else 5) // 4 + width
+    size = int((starts[rows + 1] - starts[rows]).sum()) * (4 if columns is None else 5) // 4 + width
     while True:
         room = scratch, np.full(width + 1, -1, np.int32), *words
-        out = np.empty(size, np.float32), np.empty(size, np.int32), np.zeros(len(cells) + 1, np.int64)
-        if _redraw_rows((values, starts), columns, cells, tables, encoding, room, out) == len(cells):
-            return out[0][: out[2][-1]], out[1][: out[2][-1]], np.diff(out[2])
+        out = np.empty(size, np.float32), np.empty(size, np.int32), np.zeros(len(rows) + 1, np.int64)
+        if _redraw_rows((values, starts, rows), columns, cells, tables, encoding, room, out) == len(rows):
+            return out
         size *= 2
 
 
 def redraw(block: Block, cells: Dense, tables: Tables, encoding: Encoding) -> Sparse:
-    (values, columns, starts), tile = flat(block), rows_per_tile(block)
-    cells = np.require(cells, np.float32, ["C", "W"])
+    """Cells take their turns by cluster and group, whose tables then stay in cache."""
+    cells, tile = np.require(cells, np.float32, ["C", "W"]), rows_per_tile(block)
     encoding = Encoding(float(encoding.log_base_in), float(encoding.log_base_out), bool(encoding.counts))
-    tiles = map_items(
-        lambda first: _redraw_tile(values, columns, starts[first:], cells[first : first + tile], tables, encoding),
-        range(0, block.shape[0], tile),
-    )
-    out_starts = np.concatenate([[0], *(lengths for _, _, lengths in tiles)]).cumsum()
-    out, out_columns = np.empty(out_starts[-1], np.float32), np.empty(out_starts[-1], np.int32)
-
-    def join(number: int, _: int) -> None:
-        start, (some, their_columns, _lengths) = out_starts[number * tile], tiles[number]
-        out[start : start + len(some)], out_columns[start : start + len(some)] = some, their_columns
-
-    for_tiles(join, len(tiles), 1)
-    return csr(out, out_columns, out_starts, block.shape)
+    turns = np.split(np.lexsort((cells[:, Cell.GROUP], cells[:, Cell.CLUSTER])), range(tile, len(cells), tile))
+    tiles = map_items(partial(_redraw_tile, flat(block), cells, tables, encoding), turns)
+    starts = np.zeros(len(cells) + 1, np.int64)
+    for rows, (_, _, ends) in zip(turns, tiles, strict=True):
+        starts[rows + 1] = np.diff(ends)
+    starts = starts.cumsum()
+    values, columns = np.empty(starts[-1], np.float32), np.empty(starts[-1], np.int32)
+    for_tiles(lambda i, _: _place_rows(*tiles[i], starts[turns[i]], values, columns), len(tiles), 1)
+    return csr(values, columns, starts, block.shape)
