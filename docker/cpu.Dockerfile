@@ -1,6 +1,8 @@
 # docker build -f docker/cpu.Dockerfile -t gpucorrect:cpu .
 FROM python:3.13.18-slim-trixie
 
+# The base has no compiled standard library, and our user could not write one.
+RUN python -m compileall -q -x /site-packages/ /usr/local/lib/python3.13
 COPY docker/requirements-cpu.txt /src/
 RUN python -m venv /opt/gpucorrect \
     && /opt/gpucorrect/bin/pip install --no-cache-dir --only-binary :all: --no-deps -r /src/requirements-cpu.txt

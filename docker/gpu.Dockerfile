@@ -2,6 +2,10 @@
 FROM rapidsai/base:26.10-cuda13-py3.13
 
 USER 0
+# The base opens /opt/conda to its conda group alone. Only what is closed is changed, as each change copies the file.
+RUN find /opt/conda ! -type l ! -perm -o+r -exec chmod o+rX {} +
+# The base has no compiled standard library, and our user could not write one.
+RUN /opt/conda/bin/python -m compileall -q -x '/(site-packages|test)/' /opt/conda/lib/python3.13
 COPY docker/requirements-gpu.txt docker/from-rapids.txt /src/
 # A virtual environment on top of RAPIDS. The constraints keep pip from replacing what RAPIDS was built against.
 RUN /opt/conda/bin/python -m venv --system-site-packages /opt/gpucorrect \

@@ -18,10 +18,21 @@ TESTS = Path(__file__).parents[1]
 STAND_IN_FOLDER = TESTS / "cuda" / "stand_in"
 ON_STAND_IN = "GPUCORRECT_STAND_IN" in os.environ
 """Set in the child process that test_stand_in.py starts, where `import cupy` finds the stand-in."""
-WHEELS = {
-    "cupy": ["cupy-cuda13x==14.3.*", "nvidia-cuda-nvrtc==13.*"],
-    "rapids": ["--no-deps", "cuml-cu13==26.10.*", "pylibcugraph-cu13==26.10.*"],
-}
+LOWEST = "GPUCORRECT_TEST_LOWEST" in os.environ
+"""Check against the oldest releases that pyproject.toml allows. PyPI has no wheel of pylibcugraph 26.2."""
+WHEELS = (
+    {
+        "cupy": ["cupy-cuda12x==14.0.*", "nvidia-cuda-nvrtc-cu12==12.*", "cuda-bindings==12.*"],
+        "rapids": ["--no-deps", "cuml-cu12==26.2.*", "rmm-cu12==26.2.*", "pylibcugraph-cu13==26.8.*"],
+    }
+    if LOWEST
+    else {
+        "cupy": ["cupy-cuda13x==14.3.*", "nvidia-cuda-nvrtc==13.*"],
+        "rapids": ["--no-deps", "cuml-cu13==26.10.*", "rmm-cu13==26.10.*", "pylibcugraph-cu13==26.10.*"],
+    }
+)
+ARCHITECTURES = ["sm_70", "sm_75"] if LOWEST else ["sm_80", "sm_90"]
+"""V100 and T4, or A100 and H100."""
 
 
 @cache

@@ -1,4 +1,7 @@
-"""Compiles the (source, name) pairs in a JSON file with NVRTC, which needs no GPU, and prints what each one uses."""
+"""Compiles the (source, name) pairs in a JSON file with NVRTC, which needs no GPU, and prints what each one uses.
+
+The architectures follow the file's name.
+"""
 
 import json
 import os
@@ -9,7 +12,7 @@ from pathlib import Path
 from cuda.bindings import nvrtc
 
 # The first two are what CuPy passes.
-OPTIONS = [b"-std=c++17", b"-ftz=true", b"--ptxas-options=-v"]
+OPTIONS = [b"-std=c++17", b"-ftz=true", b"--ptxas-options=-v", b"-Wno-deprecated-gpu-targets"]
 
 
 def checked(status, *values):
@@ -40,4 +43,4 @@ def compile_kernel(source, name, architecture):
 if __name__ == "__main__":
     os.environ["CUDA_CACHE_DISABLE"] = "1"  # a cached kernel comes with no report
     kernels = json.loads(Path(sys.argv[1]).read_text())
-    print(json.dumps([compile_kernel(*kernel, arch) for kernel in kernels for arch in ("sm_80", "sm_90")]))
+    print(json.dumps([compile_kernel(*kernel, arch) for kernel in kernels for arch in sys.argv[2:]]))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from backends.tools import cache_folder, has_gpu, run_python, shipped_kernels, wheels
+from backends.tools import ARCHITECTURES, cache_folder, has_gpu, run_python, shipped_kernels, wheels
 
 from gpucorrect.backends.cuda.sources import FOLDER, THREADS_PER_ITEM
 
@@ -32,12 +32,12 @@ def test_every_kernel_file_is_listed():
     assert all(threads == 1 or threads % 32 == 0 for threads in THREADS_PER_ITEM.values())
 
 
-def test_every_kernel_compiles_for_a100_and_h100(tmp_path):
+def test_every_kernel_compiles_for_real_gpus(tmp_path):
     (tmp_path / "kernels.json").write_text(json.dumps(shipped_kernels()))
     script = Path(__file__).with_name("compile_kernels.py")
     path = [] if has_gpu() else [wheels("cupy")]
-    libraries = {"LD_LIBRARY_PATH": str(path[0] / "nvidia" / "cu13" / "lib")} if path else {}
-    built = json.loads(run_python(script, tmp_path / "kernels.json", path=path, **libraries))
+    libraries = {"LD_LIBRARY_PATH": str(next(path[0].glob("nvidia/*/lib/libnvrtc*")).parent)} if path else {}
+    built = json.loads(run_python(script, tmp_path / "kernels.json", *ARCHITECTURES, path=path, **libraries))
     assert len(built) == 2 * len(shipped_kernels())
     for kernel in built:
         assert kernel["bytes"], kernel

@@ -26,7 +26,8 @@ def test_stand_in_offers_only_what_cupy_has():
     listed = (STAND_IN_FOLDER / "cupy" / "offered.txt").read_text().splitlines()
     handwritten = run_python(DESCRIBE, "--handwritten", path=[STAND_IN_FOLDER]).splitlines()
     real = run_python(DESCRIBE, *(line.split()[0] for line in listed + handwritten), path=[wheels("cupy")]).splitlines()
-    assert real[: len(listed)] == listed
+    for ours, theirs in zip(map(str.split, listed), map(str.split, real), strict=False):
+        assert ours == theirs[: len(ours)]  # later releases add parameters
     assert len(handwritten) > 50
     for ours, theirs in zip(map(str.split, handwritten), map(str.split, real[len(listed) :]), strict=True):
         assert "?" in (ours[-1], theirs[-1]) or ours == theirs[: len(ours)]

@@ -4,7 +4,7 @@ import pytest
 from backends.tools import STAND_IN_FOLDER, TESTS, cache_folder, run_python, shipped_kernels, wheels
 
 
-@pytest.mark.parametrize("folders", ["backends", "cuda/device cuda/stand_in_only metrics/test_on_gpu.py"])
+@pytest.mark.parametrize("folders", ["backends", "cuda/device metrics/test_on_gpu.py", "cuda/stand_in_only"])
 def test_cuda_backend_on_the_stand_in(emulator, folders, tmp_path):
     emulator.build(shipped_kernels(), cache_folder())
     options = "-q", "-rs", "--tb=short", "-p", "no:cacheprovider", f"--basetemp={tmp_path}"

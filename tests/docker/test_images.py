@@ -78,12 +78,42 @@ def test_the_gpu_pins_resolve_with_rapids():
     assert f"torch=={pins('gpu')['torch']}" in result.stdout
 
 
+@needs_registry
+def test_installing_beside_rapids_26_2_upgrades_nothing():
+    """The versions of a hosted notebook. pylibcugraph is left out: PyPI has only a stub of that release."""
+    held = ["numpy==2.1.3", "numba==0.61.2", "cupy-cuda12x==14.0.1", "cuml-cu12==26.2.*"]
+    command = [sys.executable, "-m", "uv", "pip", "compile", "-", "pyproject.toml", "--extra", "cuda12"]
+    command += ["--python-version", "3.12", "--python-platform", "x86_64-manylinux_2_34"]
+    result = subprocess.run(command, cwd=ROOT, input="\n".join(held), text=True, capture_output=True)
+    assert result.returncode == 0, result.stderr
+
+
 @pytest.fixture
 def image_root():
     """pytest's own folders are closed to other users."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder).chmod(0o755)
         yield Path(folder)
+
+
+def under(root, instruction):
+    return re.sub(r"(?<=[\s=])(?=/(opt|src|cache|data|usr/local)\b)", str(root), f" {instruction}").strip()
+
+
+def test_any_user_may_run_the_conda_of_the_gpu_image(image_root):
+    """rapidsai/base copies it with --chown=root:conda --chmod=770, and then installs into it."""
+    conda = image_root / "opt" / "conda"
+    (conda / "bin").mkdir(parents=True)
+    for name in ("python", "later"):
+        (conda / "bin" / name).touch(0o644)
+    for path in (conda, conda / "bin", conda / "bin" / "python"):
+        path.chmod(0o770)
+    untouched = (conda / "bin" / "later").stat().st_ctime_ns
+    for word, rest in instructions("gpu"):
+        if word == "RUN" and "python" not in rest and "pip" not in rest:
+            subprocess.run(under(image_root, rest), shell=True, check=True)
+    assert {path.stat().st_mode & 0o007 for path in (conda, conda / "bin", conda / "bin" / "python")} == {0o005}
+    assert (conda / "bin" / "later").stat().st_ctime_ns == untouched
 
 
 def base_python(root):
@@ -100,7 +130,7 @@ def replay(root):
     python = base_python(root)
     settings = {"PATH": f"{python}/bin:/usr/bin:/bin", "LD_LIBRARY_PATH": f"{python}/lib"}
     for word, rest in instructions("cpu"):
-        rest = re.sub(r"(?<=[\s=])(?=/(opt|src|cache|data)\b)", str(root), f" {rest}").strip()
+        rest = under(root, rest)
         if word == "COPY":
             *sources, target = rest.split()
             for file in context() if sources == ["."] else map(Path, sources):

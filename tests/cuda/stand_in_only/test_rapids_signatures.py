@@ -6,18 +6,20 @@ import re
 import cuml
 import numpy as np
 import pylibcugraph
+import rmm
 from backends.samples import blobs
-from backends.tools import wheels
+from backends.tools import LOWEST, wheels
 
 from gpucorrect.backends import get_backend
 
+SEARCHER = "NearestNeighbors" if LOWEST else "NeighborsBase"
 # The stand-in's callable; then the real file, the class if there is one, and the function.
 CALLS = [
     (cuml.PCA, "__init__", "cuml/decomposition/pca.pyx", "PCA", "__init__"),
     (cuml.PCA, "fit", "cuml/decomposition/pca.pyx", "PCA", "fit"),
     (cuml.NearestNeighbors, "__init__", "cuml/neighbors/nearest_neighbors.pyx", "NearestNeighbors", "__init__"),
-    (cuml.NearestNeighbors, "fit", "cuml/neighbors/nearest_neighbors.pyx", "NeighborsBase", "fit"),
-    (cuml.NearestNeighbors, "kneighbors", "cuml/neighbors/nearest_neighbors.pyx", "NeighborsBase", "kneighbors"),
+    (cuml.NearestNeighbors, "fit", "cuml/neighbors/nearest_neighbors.pyx", SEARCHER, "fit"),
+    (cuml.NearestNeighbors, "kneighbors", "cuml/neighbors/nearest_neighbors.pyx", SEARCHER, "kneighbors"),
     (pylibcugraph.ResourceHandle, "__init__", "pylibcugraph/resource_handle.pyx", "ResourceHandle", "__cinit__"),
     (pylibcugraph.GraphProperties, "__init__", "pylibcugraph/graph_properties.pyx", "GraphProperties", "__cinit__"),
     (pylibcugraph.SGGraph, "__init__", "pylibcugraph/graphs.pyx", "SGGraph", "__cinit__"),
@@ -82,3 +84,13 @@ def test_names_and_results_are_as_the_adapters_expect():
     assert "return (cupy_vertices, cupy_clusters, modularity)" in source("pylibcugraph/louvain.pyx")
     tree = "return (cupy_sources, cupy_destinations, cupy_edge_weights, cupy_subgraph_offsets)"
     assert tree in source("pylibcugraph/minimum_spanning_tree.pyx")
+
+
+def test_rmm_has_what_its_stand_in_offers():
+    for module, file in (rmm, "rmm/__init__.py"), (rmm.mr, "rmm/mr/__init__.py"):
+        assert all(f'"{name}"' in source(file) for name in module.__all__)
+    classes = source("rmm/pylibrmm/memory_resource/_memory_resource.pyi").split("\nclass ")
+    for name in rmm.mr.__all__:
+        for method in set(vars(getattr(rmm.mr, name))) - {"allocate"}:
+            real = next(text for text in classes if text.startswith(f"{name}("))
+            assert method.startswith("_") or f"def {method}(self)" in real
