@@ -10,6 +10,7 @@ from typing import Any
 
 import anndata as ad
 import h5py
+import numpy as np
 import zarr
 
 from gpucorrect.errors import InputError
@@ -24,6 +25,19 @@ WIDEST_EMBEDDING = 512
 
 
 def read_container(path: Path, *, lazy: bool, may_be_overwritten: bool) -> ad.AnnData:
+    adata = _read(path, lazy, may_be_overwritten)
+    adata.uns = _with_plain_strings(adata.uns)
+    return adata
+
+
+def _with_plain_strings(value: Any) -> Any:
+    """Zarr gives arrays of NumPy's StringDType, whose deep copy crashes NumPy before 2.2.5."""
+    if isinstance(value, dict):
+        return {name: _with_plain_strings(item) for name, item in value.items()}
+    return value.astype(object) if isinstance(value, np.ndarray) and value.dtype.kind == "T" else value
+
+
+def _read(path: Path, lazy: bool, may_be_overwritten: bool) -> ad.AnnData:
     at_risk = lazy and may_be_overwritten and path.is_dir() and os.access(path, os.W_OK)
     root = _open_snapshot(path) if at_risk else _open(path)
     if "obs" not in root or "var" not in root:

@@ -71,7 +71,7 @@ def compare(
     adata
         It is not changed. Its matrix is read only if there is no uncorrected embedding.
     embeddings
-        Entries of `obsm`, with or without their "X_". By default every correction, and every other `X_...` of more
+        Entries of `obsm`, with or without their `X_`. By default every correction, and every other `X_...` of more
         than 3 dimensions except `X_pca` and `X_diffmap`.
     batch_key, within
         Columns of `obs`; by default those that the correction used, or else "batch" and none. Batches are expected

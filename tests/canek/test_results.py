@@ -177,7 +177,8 @@ def test_results_survive_saving_and_subsetting(flavor, kind, tmp_path):
     adata.obs["batch"] = adata.obs["batch"].cat.rename_categories(["a/b", "ü", "1"])
     gpucorrect.canek(adata, flavor=flavor)
     getattr(adata, f"write_{kind}")(tmp_path / f"out.{kind}")
-    again = getattr(ad, f"read_{kind}")(tmp_path / f"out.{kind}")
+    copies_strings = np.lib.NumpyVersion(np.__version__) >= "2.2.5"  # see docs/gpu.md
+    again = (getattr(ad, f"read_{kind}") if copies_strings else gpucorrect.io.read_input)(tmp_path / f"out.{kind}")
     assert list(again.uns["canek"]["order"]) == adata.uns["canek"]["order"]
     np.testing.assert_array_equal(gpucorrect.corrected(again[::3, 5:40].copy()), layer_of(adata)[::3, 5:40])
 
