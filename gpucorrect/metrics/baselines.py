@@ -8,7 +8,7 @@ import numpy as np
 from gpucorrect.backends.protocol import Backend, Dense
 from gpucorrect.metrics.local import Scores
 from gpucorrect.metrics.silhouettes import one_hot
-from gpucorrect.metrics.stored import FRESH_PCA, Stored, read_points, result_keys
+from gpucorrect.metrics.stored import FRESH_PCA, Stored, read_points, result_keys, undone_source
 
 N_PROBED = 5000
 SAME_AXES = 0.7
@@ -42,21 +42,22 @@ class Baselines:
 
     def _find(self, name: str) -> Baseline | None:
         stored, backend = self._stored, self._backend
-        adata, key, points = stored.adata, name.removeprefix("X_"), read_points(stored.adata, name, backend)
-        if stored.before is not None and (named := self._with_axes_of(points, [self.uncorrected])):
+        adata, key = stored.adata, name.removeprefix("X_")
+        if stored.before is not None and (named := self._with_axes_of(name, [self.uncorrected])):
             return named
         if key in result_keys(adata):
-            if undone := stored.undone(key, backend):
-                return Baseline(*undone)
-            return self.uncorrected if key == stored.key and self.uncorrected.source == FRESH_PCA else None
+            if key == stored.key and self.uncorrected.source in (undone_source(key), FRESH_PCA):
+                return self.uncorrected
+            return Baseline(*undone) if (undone := stored.undone(key, backend)) else None
         # scanpy names Harmony's result after its input, as in X_pca_harmony.
         entries = [entry for entry in adata.obsm if name.startswith(f"{entry}_")]
         entries += ["X_pca"] * (name != "X_pca" and stored.has_plain_pca())
         others = (Baseline(read_points(adata, entry, backend), f"obsm[{entry!r}]") for entry in dict.fromkeys(entries))
-        return self._with_axes_of(points, [self.uncorrected, *others])
+        return self._with_axes_of(name, [self.uncorrected, *others])
 
-    def _with_axes_of(self, points: Dense, candidates: list[Baseline]) -> Baseline | None:
-        """The candidate that was moved to give `points`, which may have kept only its first dimensions."""
+    def _with_axes_of(self, name: str, candidates: list[Baseline]) -> Baseline | None:
+        """The candidate that was moved to give `obsm[name]`, which may have kept only its first dimensions."""
+        points = read_points(self._stored.adata, name, self._backend)
         n_dims, after = points.shape[1], self._standardized(points)
         candidates = [candidate for candidate in candidates if candidate.points.shape[1] >= n_dims]
         matches = [np.median((self._standardized(one.points)[:, :n_dims] * after).sum(axis=0)) for one in candidates]

@@ -71,6 +71,10 @@ def result_keys(adata: AnnData) -> list[str]:
     ]
 
 
+def undone_source(key: str | None) -> str:
+    return f"obsm[{f'X_{key}'!r}] with its correction taken out"
+
+
 def on_host(array: Any) -> Any:
     return get_backend("cpu").asarray(loaded(array))
 
@@ -156,7 +160,7 @@ class Stored:
             return None
         points = read_points(self.adata, f"X_{key}", backend)
         points = backend.apply(points, backend.asarray(moves[0]), backend.asarray(-moves[1]))
-        return points, f"obsm[{f'X_{key}'!r}] with its correction taken out"
+        return points, undone_source(key)
 
     def has_plain_pca(self) -> bool:
         """Whether X_pca is uncorrected: scanpy records the layer that it was made from."""

@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 import pandas as pd
+import pytest
 from click.testing import CliRunner
 from sklearn.metrics import adjusted_rand_score
 
@@ -13,6 +14,7 @@ from gpucorrect.cli import main
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "case-control.md"
 
 
+@pytest.mark.filterwarnings("ignore:The argument use_rep is deprecated")  # scanpy 1.11 has no other name for it
 def test_the_page_finds_the_true_effects_and_few_others(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     made = {}
