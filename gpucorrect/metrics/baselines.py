@@ -1,11 +1,13 @@
 """The input of each corrected embedding. No other is a fair base, as two PCAs share few neighbours."""
 
+from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from gpucorrect.backends.protocol import Backend, Dense
+from gpucorrect.errors import InputError
 from gpucorrect.metrics.local import Scores
 from gpucorrect.metrics.silhouettes import one_hot
 from gpucorrect.metrics.stored import FRESH_PCA, Stored, read_points, result_keys, undone_source
@@ -52,8 +54,11 @@ class Baselines:
         # scanpy names Harmony's result after its input, as in X_pca_harmony.
         entries = [entry for entry in adata.obsm if name.startswith(f"{entry}_")]
         entries += ["X_pca"] * (name != "X_pca" and stored.has_plain_pca())
-        others = (Baseline(read_points(adata, entry, backend), f"obsm[{entry!r}]") for entry in dict.fromkeys(entries))
-        return self._with_axes_of(name, [self.uncorrected, *others])
+        candidates = [self.uncorrected]
+        for entry in dict.fromkeys(entries):
+            with suppress(InputError):  # what has NaN was no method's input
+                candidates.append(Baseline(read_points(adata, entry, backend), f"obsm[{entry!r}]"))
+        return self._with_axes_of(name, candidates)
 
     def _with_axes_of(self, name: str, candidates: list[Baseline]) -> Baseline | None:
         """The candidate that was moved to give `obsm[name]`, which may have kept only its first dimensions."""

@@ -82,12 +82,13 @@ def _column(stored: Stored, key: str, role: Role) -> Column:
 
 
 def _has_few_values(stored: Stored, key: str) -> bool:
+    """From a sample, so that barcodes and measurements cost little."""
     if not isinstance(key, str) or key.endswith("_original"):
         return False
-    some = stored.adata.obs[key][:: stored.adata.n_obs // CELLS_TO_JUDGE_BY + 1]
-    return (
-        some.ndim == 1 and 1 < pd.Series(np.asarray(some), dtype=object).dropna().astype(str).nunique() <= MOST_LEVELS
-    )
+    some = np.asarray(stored.adata.obs[key][:: stored.adata.n_obs // CELLS_TO_JUDGE_BY + 1])
+    if some.ndim > 1 or pd.api.types.infer_dtype(values := pd.Series(some, dtype=object).dropna()) == "mixed":
+        return False
+    return 1 < values.nunique() <= MOST_LEVELS
 
 
 def _is_design(column: Column) -> bool:

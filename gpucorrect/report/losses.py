@@ -37,6 +37,8 @@ def _finding(comparison: Comparison, loss: Loss) -> Finding:
         f"apart from {others} of the same batch. Their separation fell from {lost.before[0]:.2f} to "
         f"{lost.after[0]:.2f}{' at worst' * (len(loss.batches) > 1)}. "
     )
+    if comparison.baselines.input_of(loss.embedding) is None:
+        detail += "The method's input is not known, so the cause may be its genes or scaling, and not its correction. "
     return Finding("warning", headline, detail + _advice(comparison, loss))
 
 

@@ -16,7 +16,7 @@ from gpucorrect.metrics.populations import examined_cells
 from gpucorrect.metrics.scorer import N_SCORED
 from gpucorrect.metrics.stored import Stored
 from gpucorrect.metrics.table import METRICS, Comparison, with_inputs
-from gpucorrect.pl.cells import N_DRAWN, Pictures, draw_before_after, draw_correction_size
+from gpucorrect.pl.cells import Pictures, draw_before_after, draw_correction_size
 from gpucorrect.pl.losses import draw_loss
 from gpucorrect.report.batches import batch_rows
 from gpucorrect.report.design import design_rows
@@ -26,7 +26,7 @@ from gpucorrect.report.frame import image, write_html
 MOST_PICTURED = 3
 """Embeddings beside the uncorrected one; more would be too small to read."""
 MOST_LOSSES_PICTURED = 4
-N_GENES_LISTED = 20
+N_GENES_LISTED, CELLS_FOR_GENES = 20, 5000
 LEAST_LEAD = 0.01
 IDEALS = {"mixing": (None, 1), "kbet": (None, 0.95), "kbet_within": (None, 0.95), "batch_silhouette": (0, None)}
 """What batches that are mixed at random reach."""
@@ -109,7 +109,7 @@ def _correction(stored: Stored, pictures: Pictures, table: pd.DataFrame, losses:
         part["levels"] = stored.info["levels"].to_dict("records")
     if sizes := correction_sizes(stored, pictures.cells):
         part["sizes"] = image(draw_correction_size, pictures, f"X_{stored.key}", *sizes)
-    if (changes := gene_changes(stored, pictures.order[:N_DRAWN])) is not None and changes.any():
+    if (changes := gene_changes(stored, pictures.order[:CELLS_FOR_GENES])) is not None and changes.any():
         part["genes"] = list(changes[changes > 0].nlargest(N_GENES_LISTED).items())
     if "on_off" in stored.info:
         part["on_off"] = list(_on_off_rows(stored.info["on_off"]))

@@ -44,6 +44,13 @@ def test_an_unknown_input_leaves_the_score_empty(rivals):
     assert (np.isnan(table.loc["X_rival", "kept"]), table.attrs["inputs"]) == (True, {"X_rival": None})
 
 
+def test_odd_columns_and_a_broken_pca_do_not_stop_the_scores(rivals):
+    adata = rivals.copy()
+    adata.obs = adata.obs.assign(group=[[1], [2]] * 300, status=pd.array([True, None, False] * 200), none=np.nan)
+    adata.obsm["X_pca"][0] = np.nan
+    assert list(metrics.compare(adata).attrs["design"]["X_rival"]) == ["status"]
+
+
 def with_state(seed, n_batches=4, size=300):
     """Two types. In the odd batches, a third of the first has a state along dimension 1, and more of two genes."""
     rng, n_cells = np.random.default_rng(seed), n_batches * size

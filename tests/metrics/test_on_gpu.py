@@ -1,3 +1,4 @@
+import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
@@ -27,3 +28,13 @@ def test_a_report_has_the_scores_of_the_cpu(gpu, corrected, on_device, device, t
             getattr(adata, place)[name] = gpu.asarray(getattr(adata, place)[name])
     table = write_report(adata, tmp_path / "report.html", label_key="cell_type", device=device)
     pd.testing.assert_frame_equal(table, expected, atol=0.01)
+
+
+def test_the_gpu_finds_an_erased_population_and_its_gene(gpu):  # noqa: F811
+    rng, hit = np.random.default_rng(0), np.arange(120) % 3 == 0
+    erased = rng.normal(size=(120, 8)).astype(np.float32)
+    obsm = {"X_pca": erased + np.outer(9 * hit, np.eye(8)[0]), "X_erased": erased}
+    adata = ad.AnnData(rng.poisson(3 + 20 * np.outer(hit, np.arange(30) == 7)).astype(np.float32), obsm=obsm)
+    adata.obs["batch"] = "only"
+    lost = metrics.lost_populations(adata, device="cuda")
+    assert any("7" in higher + lower for higher, lower in zip(lost["higher"], lost["lower"], strict=True))
