@@ -29,11 +29,13 @@ class BatchLabels:
     level_names: list[str]
     named_reference: NDArray[np.bool_]
     n_genes: int
+    factors: Indices | None = None
+    """Batches x columns, if several name them."""
 
     def design(self, summary: RowSummary, seed: int, n_genes: int | None = None) -> Design:
         """`n_genes` are those behind `summary`, if not all."""
         labels = self.codes, self.names, self.level_codes, self.level_names, self.named_reference
-        return build_design(*labels, summary, seed, self.n_genes if n_genes is None else n_genes)
+        return build_design(*labels, summary, seed, self.n_genes if n_genes is None else n_genes, self.factors)
 
 
 def read_batches(
@@ -41,7 +43,7 @@ def read_batches(
 ) -> BatchLabels:
     """Reads only `obs`, so a wrong key is refused before any pass over the matrix."""
     _check_cells(adata)
-    codes, names = read_labels(adata, batch_key, "batch_key")
+    codes, names, factors = _read_combinations(adata, batch_key, "batch_key")
     if len(names) == 1 and not allow_single:
         raise InputError(f"obs[{batch_key!r}] holds a single batch, {names[0]!r}: there is nothing to correct.")
     if len(names) > max(min(MOST_BATCHES, adata.n_obs // FEWEST_CELLS_PER_BATCH), 2):
@@ -61,7 +63,9 @@ def read_batches(
     named = _named(reference, names, batch_key)
     if named.all() and not allow_single:
         raise InputError(f"reference names all {len(names):,} batches of obs[{batch_key!r}]: none is left to correct.")
-    return BatchLabels(codes, names, level_codes, level_names, named, adata.n_vars)
+    return BatchLabels(
+        codes, names, level_codes, level_names, named, adata.n_vars, factors if factors.shape[1] > 1 else None
+    )
 
 
 def one_batch(adata: AnnData, name: str) -> BatchLabels:
@@ -79,15 +83,23 @@ def _check_cells(adata: AnnData) -> None:
 
 def read_labels(adata: AnnData, key: Keys, option: str) -> tuple[Indices, list[str]]:
     """Codes and names of the values in use. Several columns give one label for each combination."""
+    return _read_combinations(adata, key, option)[:2]
+
+
+def _read_combinations(adata: AnnData, key: Keys, option: str) -> tuple[Indices, list[str], Indices]:
+    """Also gives combinations x columns of codes."""
     columns = list(key) if isinstance(key, list | tuple | pd.Index) else [key]
     if not columns:
         raise InputError(f"{option} names no column. The columns of obs are: {listed(adata.obs.columns)}.")
     codes, names = read_column(adata, columns[0], option)
+    factors = np.arange(len(names))[:, None]
     for column in columns[1:]:
         more_codes, more_names = read_column(adata, column, option)
-        pairs, codes = np.unique(codes * len(more_names) + more_codes, return_inverse=True)
-        names = [f"{names[pair // len(more_names)]}_{more_names[pair % len(more_names)]}" for pair in pairs]
-    return codes, names
+        codes, pairs = pd.factorize(codes * len(more_names) + more_codes, sort=True)
+        earlier, later = np.divmod(pairs, len(more_names))
+        names = [f"{names[first]}_{more_names[second]}" for first, second in zip(earlier, later, strict=True)]
+        factors = np.column_stack([factors[earlier], later])
+    return codes, names, factors
 
 
 def read_column(adata: AnnData, column: Any, option: str, *, allow_missing: bool = False) -> tuple[Indices, list[str]]:

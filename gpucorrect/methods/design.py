@@ -1,12 +1,13 @@
 """Which cells form each batch, and which batches may meet."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpucorrect.backends.protocol import Indices, RowSummary
+from gpucorrect.methods.common.groups import joined
 
 GENES_PER_EMPTY_COUNT, MOST_IN_EMPTY, EMPTY_SHARE = 40, 500, 0.2
 """An empty droplet's total is below all of: one for so many genes, this total, and this share of a large cell's.
@@ -32,6 +33,8 @@ class Batch(NamedTuple):
     named_reference: bool
     n_empty: int = 0
     """Empty droplets, which come last in `rows`. They are corrected, but steer nothing."""
+    factors: tuple[int, ...] = ()
+    """If several columns name the batches, the code of its value in each."""
 
     @property
     def cells(self) -> Indices:
@@ -63,14 +66,34 @@ class Design:
         """The batches of a level that stay fixed."""
         return [code for code in level if self.batches[code].named_reference] or level[:1]
 
+    def level_numbers(self) -> Indices:
+        """Each batch's index into `levels`."""
+        numbers = np.zeros(len(self.batches), np.int64)
+        for number, level in enumerate(self.levels()):
+            numbers[level] = number
+        return numbers
+
+    def fixed(self) -> NDArray[np.bool_]:
+        """For each batch, whether it is named as a reference or alone in its level."""
+        levels = self.level_numbers()
+        return np.array([batch.named_reference for batch in self.batches]) | (np.bincount(levels)[levels] == 1)
+
     def fixing_first(self) -> "Design":
-        """In each level that has no named reference, the batch that is first among the categories becomes one."""
-        batches = list(self.batches)
+        """In each level of the first batch's arm that has no named reference, the first batch becomes one.
+
+        First is by the order of the categories. Other arms stay free to follow.
+        """
+        batches, arms = list(self.batches), self.arms()
+        leading = arms[min(range(len(batches)), key=lambda code: batches[code].position)]
         for level in self.levels():
-            if not any(batches[code].named_reference for code in level):
+            if arms[level[0]] == leading and not any(batches[code].named_reference for code in level):
                 first = min(level, key=lambda code: batches[code].position)
                 batches[first] = batches[first]._replace(named_reference=True)
-        return Design(batches, self.n_cells)
+        return replace(self, batches=batches)
+
+    def arms(self) -> Indices:
+        """Each batch's arm. Levels that share a batch, directly or through others, are one arm of the study."""
+        return joined(self.level_numbers(), np.array([batch.position for batch in self.batches]))
 
     @property
     def n_empty(self) -> int:
@@ -98,10 +121,12 @@ def build_design(
     summary: RowSummary,
     seed: int,
     n_genes: int = 0,
+    factors: Indices | None = None,
 ) -> Design:
     """Order cells and batches by their content, so that reordering or renaming them changes no result.
 
     `n_genes` are those behind `summary`, by which empty droplets are told from cells.
+    `factors` has a row for each name.
     """
     keys = summary.pattern.astype(np.uint64) << np.uint64(32) | summary.total.astype(np.float32).view(np.uint32)
     units = codes.astype(np.int64) * len(level_names) + level_codes
@@ -114,7 +139,8 @@ def build_design(
         cells, filled[rows[empty]] = rows[~empty], False
         shuffled = np.random.default_rng([seed, len(cells)]).permutation(cells[np.argsort(keys[cells])])
         ordered = np.concatenate([shuffled, rows[empty]])
-        batches.append(Batch(names[code], level, ordered, code, bool(named_reference[code]), len(rows) - len(cells)))
+        values = () if factors is None else tuple(factors[code].tolist())
+        batches.append(Batch(names[code], level, ordered, code, bool(named_reference[code]), int(empty.sum()), values))
 
     n_levels = np.bincount([batch.position for batch in batches])
     sizes, patterns, totals = (np.bincount(codes, filled * values) for values in (1, summary.pattern, summary.total))

@@ -49,6 +49,8 @@ class Estimate:
     """Clusters x genes, from the paper flavor."""
     components: Components | None = None
     """What takes expression to the embedding, if it was made from expression."""
+    kept: Floats | None = None
+    """For each arm that was compared, the share of its difference from the others that remains."""
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from gpucorrect.backends.protocol import Indices
 from gpucorrect.matrix import Matrix
 from gpucorrect.methods.expression.partition import Atlas, Partition
+from gpucorrect.methods.expression.pooling import find_pooling
 from gpucorrect.methods.expression.tuning import Tuning
 
 Array = NDArray[np.float32]
@@ -27,6 +28,16 @@ def fit_shifts(matrix: Matrix, partition: Partition, atlas: Atlas | None, tuning
         effects, priors = _shrunk(left, sizes.sum(axis=1), variance, no_prior, tuning)
         effects -= (votes @ effects / np.maximum(votes @ measured, 1))[partition.levels] * measured
     profiles = (profile_sums - in_batch.T @ effects) / np.minimum(profile_sizes, cluster_sizes)
+    pooling = partition.replicates and find_pooling(partition, group_sums / np.sqrt(variance), sizes, sizes, None)
+
+    def pooled(profiles: Array) -> Array:
+        return profiles if pooling is None else pooling.pooled(profiles, in_batch.T @ measured, additive=True)
+
+    if pooling:
+        profiles = pooled(profiles)
+        effects, priors = _shrunk(
+            (batch_sums - in_batch @ profiles) * measured, sizes.sum(axis=1), variance, no_prior, tuning
+        )
     group_sizes = in_group.sum(axis=1)
     least = priors[batches] * tuning.trust(group_sizes)
 
@@ -37,6 +48,7 @@ def fit_shifts(matrix: Matrix, partition: Partition, atlas: Atlas | None, tuning
     fixed = partition.fixed[batches]
     if fixed.any():
         profiles += (in_group[fixed] / np.maximum(in_group[fixed].sum(axis=0), 1)).T @ local(profiles)[fixed]
+        profiles = pooled(profiles)
     return -(effects[batches] + local(profiles)) * ~fixed[:, None]
 
 

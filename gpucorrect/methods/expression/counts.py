@@ -12,6 +12,7 @@ from gpucorrect.methods.design import Design
 from gpucorrect.methods.expression.depth import depth_gains, total_gains
 from gpucorrect.methods.expression.partition import Atlas, Partition
 from gpucorrect.methods.expression.polish import Trial, polish
+from gpucorrect.methods.expression.pooling import find_pooling
 from gpucorrect.methods.expression.ratios import fit_ratios
 from gpucorrect.methods.expression.tally import Reading, tally_cells, with_atlas
 from gpucorrect.methods.expression.tuning import Tuning
@@ -41,7 +42,8 @@ def fit_counts(
     if atlas is not None:
         tally = with_atlas(backend, tally, atlas, partition)
     census, cells = tally.census, tally.cells
-    found = fit_ratios(backend, tally, partition, tuning)
+    pooling = partition.replicates and find_pooling(partition, backend.to_host(tally.group_sums), *census[:3])
+    found = fit_ratios(backend, tally, partition, pooling, tuning)
     gains = depth_gains(census, found.present, partition, tuning)
     divisors = gains / total_gains(census, found.present, found.measured, partition, tuning)
     scales = np.stack([gains * found.totals, divisors, 1 / found.totals], axis=2, dtype=np.float32)
@@ -60,7 +62,7 @@ def fit_counts(
             backend, found.ratios, backend.to_host(found.sources), depths, np.arange(block.shape[1])
         )
         on = (~found.lacking.off).astype(np.float32)
-        polish(backend, trial, tables, reading.log_base, partition, on, found.priors > 0, tuning)
+        polish(backend, trial, tables, reading.log_base, partition, pooling, on, found.priors > 0, tuning)
     return CountModel(cells, found.ratios, found.sources, depths, *found.lacking[:2])
 
 

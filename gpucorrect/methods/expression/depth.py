@@ -23,7 +23,7 @@ def depth_gains(census: Census, present: Floats, partition: Partition, tuning: T
     gains, lacking = np.ones(census.cells.shape), -np.log(present, dtype=np.float64)
     logs = census.log_depths + lacking * census.cells
     squares = census.log_depth_squares + lacking * (census.log_depths + logs)
-    for members in _levels(census, partition):
+    for members in _peers(census, partition):
         sizes, fixed = census.cells[members].sum(axis=1), partition.fixed[members]
         effects = _effects(census.cells[members], logs[members], squares[members], partition.groups[members], tuning)
         if sizes[fixed].any():
@@ -42,7 +42,7 @@ def total_gains(census: Census, present: Floats, measured: Floats, partition: Pa
     That is the fixed batches', or else the mean; but a batch that `measured` only some genes has no say in it.
     """
     gains = np.ones(census.cells.shape)
-    for members in _levels(census, partition):
+    for members in _peers(census, partition):
         cells, share = census.cells[members], measured[members]
         tables = cells, census.log_totals[members], census.log_total_squares[members]
         effects = _effects(*tables, partition.groups[members], tuning)
@@ -53,8 +53,9 @@ def total_gains(census: Census, present: Floats, measured: Floats, partition: Pa
     return gains
 
 
-def _levels(census: Census, partition: Partition) -> list[NDArray[np.bool_]]:
-    return [partition.levels == level for level in np.unique(partition.levels[census.cells.any(axis=1)])]
+def _peers(census: Census, partition: Partition) -> list[NDArray[np.bool_]]:
+    peers = partition.peers
+    return [peers == number for number in np.unique(peers[census.cells.any(axis=1)])]
 
 
 def _noticeable(log_changes: Floats, least: float) -> Floats:

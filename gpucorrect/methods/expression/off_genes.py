@@ -36,8 +36,8 @@ def off_genes(
     tuning: Tuning,
 ) -> Lacking:
     """The arrays are batches x genes. Batches pool their evidence on a gene, and a batch's genes theirs on it."""
-    xp, levels = backend.xp, backend.asarray(partition.levels)
-    in_level = backend.asarray((partition.votes(np.ones(len(sizes))) > 0).astype(np.float32))
+    xp, peers = backend.xp, partition.peers
+    levels, in_level = backend.asarray(peers), backend.asarray(np.eye(peers.max() + 1, dtype=np.float32)[:, peers])
     # Weighing batches by what they hold of a gene gives its rate in those where it is on.
     ratios = xp.maximum(observed - noise, 0) / (expected + TINY)
     where_on = xp.maximum(in_level @ (observed * ratios) / (in_level @ observed + TINY), 1)[levels]

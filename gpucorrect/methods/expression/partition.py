@@ -7,12 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpucorrect.backends.protocol import Backend, Dense, Indices
+from gpucorrect.methods.arms.replicates import Replicates, find_replicates
 from gpucorrect.methods.common.groups import group_means
 from gpucorrect.methods.design import Design
 from gpucorrect.methods.expression.tuning import Tuning
 
 MOST_PROFILES = 1000
 """Each level has its own profile of each cluster."""
+MOST_POPULATIONS, SPLIT = 64, 4
+"""Arms are compared in all cells, and in ever `SPLIT` times as many populations."""
 
 
 class Atlas(NamedTuple):
@@ -40,6 +43,9 @@ class Partition:
     """Of each batch."""
     fixed: NDArray[np.bool_]
     atlas_clusters: Indices | None
+    replicates: Replicates | None = None
+    populations: Indices | None = None
+    """With `replicates`, scales x clusters: unions of groups in which the arms are compared, coarsest first."""
 
     @property
     def n_groups(self) -> int:
@@ -57,6 +63,16 @@ class Partition:
     @property
     def group_batches(self) -> Indices:
         return np.repeat(np.arange(len(self.groups)), np.ptp(self.groups, axis=1) + 1)
+
+    @property
+    def peers(self) -> Indices:
+        """Batches that are brought to one depth, and judged together for on/off genes, have the same number."""
+        if self.replicates is None:
+            return self.levels
+        arms = self.replicates.arms_of_batches
+        fixed = np.append(self.replicates.fixed, False)[arms]
+        leading = arms == arms[fixed.argmax()]
+        return np.unique(np.where((arms >= 0) & (leading | ~fixed), -1, self.levels), return_inverse=True)[1]
 
     def votes(self, sizes: NDArray[Any]) -> NDArray[np.float32]:
         """Levels x batches: each batch's say in the batch-free state. Beside a fixed batch, it has next to none."""
@@ -99,13 +115,16 @@ def partition_cells(
     n_centers = max(min(sum(sizes) // tuning.cells_per_center, most, len(sample)), 1)
     centers, counts, radius = _centers(backend, sample, n_centers, seed, tuning)
     cuts = _cuts(centers, tuning.resolution * radius)
-    clusters, groups = _groups(cuts, np.array(sizes), tuning)
+    replicates = find_replicates(design) if atlas is None else None
+    clusters, groups, populations = _groups(
+        cuts, np.array(sizes), 1 if replicates is None else MOST_POPULATIONS, tuning
+    )
     members = (clusters == np.arange(groups.shape[1])[:, None]) * counts
     centers = backend.asarray((members @ centers / members.sum(axis=1, keepdims=True)).astype(np.float32))
     firsts = np.where(design.informative(), design.codes(), -1) * np.int32(len(centers))
     pairs = backend.xp.maximum(backend.asarray(firsts) + _nearest(backend, embedding, centers), -1)
     placed = None if atlas is None else backend.to_host(_nearest(backend, backend.asarray(atlas.centers), centers))
-    return Partition(pairs, groups, levels, np.array(fixed), placed)
+    return Partition(pairs, groups, levels, np.array(fixed), placed, replicates, populations)
 
 
 def _nearest(backend: Backend, points: Dense, centers: Dense) -> Any:
@@ -142,11 +161,22 @@ def _cuts(centers: NDArray[np.float32], radius: float) -> list[Indices]:
     return cuts
 
 
-def _groups(cuts: list[Indices], sizes: Indices, tuning: Tuning) -> tuple[Indices, Indices]:
-    """Each centre's cluster, and batches x clusters of groups. A larger batch cuts the tree into more groups."""
+def _groups(
+    cuts: list[Indices], sizes: Indices, most_populations: int, tuning: Tuning
+) -> tuple[Indices, Indices, Indices]:
+    """Each centre's cluster, batches x clusters of groups, and scales x clusters of populations.
+
+    A larger batch cuts the tree into more groups, and none into fewer than there are populations.
+    """
     per_cell = min(1 / tuning.cells_per_group, tuning.groups_per_root_cell / np.sqrt(sizes.sum()))
     n_groups = np.clip(np.rint(sizes * per_cell).astype(np.int64), 1, len(cuts))
+    n_populations = min(int(np.median(n_groups)), most_populations)
+    n_groups = np.maximum(n_groups, n_populations)
     _, members, clusters = np.unique(cuts[-1], return_index=True, return_inverse=True)
-    distinct, which = np.unique(n_groups, return_inverse=True)
-    numbered = np.stack([np.unique(cuts[n - 1][members], return_inverse=True)[1] for n in distinct])
-    return clusters, numbered[which] + (n_groups.cumsum() - n_groups)[:, None]
+
+    def cut_into(numbers: Indices) -> Indices:
+        distinct, which = np.unique(numbers, return_inverse=True)
+        return np.stack([np.unique(cuts[n - 1][members], return_inverse=True)[1] for n in distinct])[which]
+
+    scales = np.unique(np.minimum(SPLIT ** np.arange(n_populations.bit_length()), n_populations))
+    return clusters, cut_into(n_groups) + (n_groups.cumsum() - n_groups)[:, None], cut_into(scales)

@@ -13,6 +13,7 @@ from gpucorrect.backends.counts import Cell, Encoding, Tables
 from gpucorrect.backends.protocol import Backend, Block, Dense, Indices
 from gpucorrect.methods.expression.off_genes import TINY
 from gpucorrect.methods.expression.partition import Partition
+from gpucorrect.methods.expression.pooling import Pooling
 from gpucorrect.methods.expression.tuning import Tuning
 
 
@@ -30,6 +31,7 @@ def polish(
     tables: Tables,
     log_base: float,
     partition: Partition,
+    pooling: Pooling | None,
     on: Dense,
     affected: Dense,
     tuning: Tuning,
@@ -51,7 +53,8 @@ def polish(
     prior = tuning.polish_counts * xp.log1p(cells[:, Cell.UNIT] * cells[:, Cell.FACTOR]).mean()
     for _ in range(tuning.polish_rounds):
         sums = backend.grouped_sums(members, backend.redraw(trial.block, cells, tables, Encoding(log_base, 1.0)))
-        observed, expected = sums[partition.n_profiles :], sizes @ (sums[: partition.n_profiles] / having)
+        observed, means = sums[partition.n_profiles :], sums[: partition.n_profiles] / having
+        expected = sizes @ (pooling.on_device(backend, means, having) if pooling else means)
         # What all genes share is depth, which has its own limits.
         shared = observed.sum(axis=1, keepdims=True) / ((expected * on).sum(axis=1, keepdims=True) + TINY) + TINY
         expected *= shared / xp.clip(shared, 1 / tuning.polish_depth, tuning.polish_depth)

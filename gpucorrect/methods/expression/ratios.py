@@ -11,6 +11,7 @@ from gpucorrect.backends.protocol import Backend, Dense
 from gpucorrect.matrix.source import even_spans
 from gpucorrect.methods.expression.off_genes import TINY, Lacking, off_genes
 from gpucorrect.methods.expression.partition import Partition
+from gpucorrect.methods.expression.pooling import Pooling
 from gpucorrect.methods.expression.tally import Tally
 from gpucorrect.methods.expression.tuning import Tuning
 
@@ -63,7 +64,7 @@ class _BatchFit(NamedTuple):
     """Batches x profiles."""
 
 
-def fit_ratios(backend: Backend, tally: Tally, partition: Partition, tuning: Tuning) -> Ratios:
+def fit_ratios(backend: Backend, tally: Tally, partition: Partition, pooling: Pooling | None, tuning: Tuning) -> Ratios:
     xp, census = backend.xp, tally.census
     weights = backend.asarray(partition.by_profile(census.weights))
     members = sp.csr_matrix(
@@ -74,7 +75,7 @@ def fit_ratios(backend: Backend, tally: Tally, partition: Partition, tuning: Tun
     expected, noise = weights @ spread.means, spread.noise(weights)
     lacking = off_genes(backend, observed, expected, noise, census.cells.sum(axis=1), partition, tuning)
     on = (~lacking.off).astype(np.float32)
-    fit = _fit_batches(backend, tally, partition, weights, observed, noise, on, tuning)
+    fit = _fit_batches(backend, tally, partition, weights, observed, noise, on, pooling, tuning)
 
     # What the batches explain is neither noise nor a cell's own.
     explained = fit.profiles * fit.profiles * ((weights / (fit.totals * fit.totals)).T @ (fit.ratios * fit.ratios))
@@ -85,6 +86,8 @@ def fit_ratios(backend: Backend, tally: Tally, partition: Partition, tuning: Tun
     totals, present, measured = np.where((np.abs(sums - 1) < SAME_TOTAL) | (sums <= SMALL), np.float32(1), sums)
     groups = _GroupFit.of(backend, tally, partition, spread, fit, totals, tuning)
     profiles = groups.profiles_of(np.flatnonzero(partition.fixed[partition.group_batches]))
+    if pooling and partition.fixed.any():
+        profiles = pooling.on_device(backend, profiles, weights.T @ on)
     ratios = groups.ratios(profiles, fit.ratios * ((observed > 0) & lacking.shared))
     return Ratios(
         ratios,
@@ -118,6 +121,7 @@ def _fit_batches(
     observed: Dense,
     noise: Dense,
     on: Dense,
+    pooling: Pooling | None,
     tuning: Tuning,
 ) -> _BatchFit:
     """A cell's shares are its profile times its batch's ratios, over their total. Each is fitted in turn."""
@@ -127,13 +131,20 @@ def _fit_batches(
     against, ratios, priors = -TINY - votes @ on, on, no_prior
     # A batch that lacks genes was normalised to the rest, whose shares are too high by what it lacks.
     exposures = weights / xp.maximum(1 - (1 - on) @ (tally.profile_sums / (weights.T @ on + SMALL)).T, LEAST_MEASURED)
-    for _ in range(tuning.rounds):
-        profiles = tally.profile_sums / (exposures.T @ ratios + SMALL)
+
+    def against_profiles(profiles: Dense) -> tuple[Dense, Dense, Dense]:
         exposures = weights / xp.maximum(ratios @ profiles.T, SMALL)
         expected = exposures @ profiles * on
-        ratios, priors = backend.shrunk_ratios(observed, expected, noise, freedom, no_prior, tuning.shrinkage)
+        return exposures, *backend.shrunk_ratios(observed, expected, noise, freedom, no_prior, tuning.shrinkage)
+
+    for _ in range(tuning.rounds):
+        exposures, ratios, priors = against_profiles(tally.profile_sums / (exposures.T @ ratios + SMALL))
         ratios *= xp.exp(votes @ xp.log(ratios) / against)[levels] * on
     profiles = tally.profile_sums / (exposures.T @ ratios + SMALL)
+    if pooling:
+        profiles = pooling.on_device(backend, profiles, exposures.T @ on)
+        ratios, priors = against_profiles(profiles)[1:]
+        ratios *= on
     profiles /= profiles.sum(axis=1, keepdims=True) + TINY
     totals = xp.maximum(ratios @ profiles.T, SMALL)
     return _BatchFit(profiles, ratios, priors, totals)

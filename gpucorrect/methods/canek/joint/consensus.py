@@ -34,6 +34,10 @@ class Consensus(NamedTuple):
     sure: NDArray[np.bool_]
     """Whether one of its links is accepted in full."""
 
+    @property
+    def alone(self) -> NDArray[np.bool_]:
+        return np.bincount(self.groups)[self.groups] == 1
+
 
 def find_consensus(observed: Floats, acceptance: Floats, schedule: Schedule, tuning: Tuning) -> Consensus:
     """`observed` and `acceptance` are the links' `shifts` and `acceptance`."""

@@ -23,6 +23,8 @@ class Schedule:
 
     codes: Indices
     """In the design."""
+    rows: Indices
+    """Of the data: the cells batch by batch, in an order that their values set, then the empty droplets."""
     cells: Segments
     empties: Segments
     levels: Indices
@@ -47,10 +49,7 @@ class Schedule:
 
 
 def plan(design: Design, seed: int, tuning: Tuning) -> Schedule:
-    levels, fixed = np.zeros(len(design.batches), np.int64), np.array([b.named_reference for b in design.batches])
-    for number, level in enumerate(design.levels()):
-        levels[level] = number
-        fixed[level[0]] |= len(level) == 1
+    levels, fixed = design.level_numbers(), design.fixed()
     codes = np.argsort(fixed, kind="stable")
     batches, levels, fixed = [design.batches[code] for code in codes], levels[codes], fixed[codes]
     sizes, wholes = np.array([len(b.cells) for b in batches]), np.array([b.position for b in batches])
@@ -69,7 +68,8 @@ def plan(design: Design, seed: int, tuning: Tuning) -> Schedule:
         chosen = _partners(members, fixed[members], partners.shape[1], rng)
         partners[members, : chosen.shape[1]] = chosen
     empties = Segments(np.array([b.n_empty for b in batches]))
-    return Schedule(codes, Segments(sizes), empties, levels, fixed, masses, partners)
+    rows = np.concatenate([b.cells for b in batches] + [b.rows[len(b.cells) :] for b in batches])
+    return Schedule(codes, rows, Segments(sizes), empties, levels, fixed, masses, partners)
 
 
 def _partners(members: Indices, fixed: NDArray[np.bool_], most: int, rng: np.random.Generator) -> Indices:
