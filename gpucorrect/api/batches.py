@@ -1,7 +1,7 @@
 """Batch labels, reference batches and `within` levels, read from `obs`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,8 @@ Keys = str | Sequence[str]
 MOST_BATCHES = 5000
 FEWEST_CELLS_PER_BATCH = 3
 """On average. Below this the column holds barcodes or a measurement."""
+MOST_TYPES = 1000
+NO_TYPE = {"unknown", "unlabeled", "unlabelled", "unassigned", "unannotated", "undefined", "na", "n/a", "nan", "none"}
 
 
 @dataclass(frozen=True)
@@ -29,17 +31,25 @@ class BatchLabels:
     level_names: list[str]
     named_reference: NDArray[np.bool_]
     n_genes: int
-    factors: Indices | None = None
-    """Batches x columns, if several name them."""
+    factors: list[tuple[str, ...]] | None = None
+    """Each batch's value in each column, if several name them."""
+    labels: Indices | None = None
 
     def design(self, summary: RowSummary, seed: int, n_genes: int | None = None) -> Design:
         """`n_genes` are those behind `summary`, if not all."""
-        labels = self.codes, self.names, self.level_codes, self.level_names, self.named_reference
-        return build_design(*labels, summary, seed, self.n_genes if n_genes is None else n_genes, self.factors)
+        given = self.codes, self.names, self.level_codes, self.level_names, self.named_reference
+        design = build_design(*given, summary, seed, self.n_genes if n_genes is None else n_genes, self.factors)
+        return replace(design, labels=self.labels)
 
 
 def read_batches(
-    adata: AnnData, batch_key: Keys, reference: Any = None, within: Keys | None = None, *, allow_single: bool = False
+    adata: AnnData,
+    batch_key: Keys,
+    reference: Any = None,
+    within: Keys | None = None,
+    labels: str | None = None,
+    *,
+    allow_single: bool = False,
 ) -> BatchLabels:
     """Reads only `obs`, so a wrong key is refused before any pass over the matrix."""
     _check_cells(adata)
@@ -63,9 +73,24 @@ def read_batches(
     named = _named(reference, names, batch_key)
     if named.all() and not allow_single:
         raise InputError(f"reference names all {len(names):,} batches of obs[{batch_key!r}]: none is left to correct.")
-    return BatchLabels(
-        codes, names, level_codes, level_names, named, adata.n_vars, factors if factors.shape[1] > 1 else None
-    )
+    types = None if labels is None else _read_types(adata, labels)
+    several = factors if len(factors[0]) > 1 else None
+    return BatchLabels(codes, names, level_codes, level_names, named, adata.n_vars, several, types)
+
+
+def _read_types(adata: AnnData, column: str) -> Indices:
+    """Each cell's type, or -1. Letter case and outer spaces make no new type."""
+    codes, names = read_column(adata, column, "labels", allow_missing=True)
+    plain = [name.strip().casefold() for name in names]
+    merged, types = pd.factorize(np.array([None if name in NO_TYPE else name for name in plain] + [None], object))
+    if not len(types):
+        raise InputError(f"labels: obs[{column!r}] gives no cell a type.")
+    if len(types) > min(MOST_TYPES, max(adata.n_obs // FEWEST_CELLS_PER_BATCH, 2)):
+        raise InputError(
+            f"labels: obs[{column!r}] has {len(types):,} different values for {adata.n_obs:,} cells, so it looks like "
+            f"barcodes or a measurement. There can be at most {MOST_TYPES:,} types."
+        )
+    return merged[codes]
 
 
 def one_batch(adata: AnnData, name: str) -> BatchLabels:
@@ -86,20 +111,18 @@ def read_labels(adata: AnnData, key: Keys, option: str) -> tuple[Indices, list[s
     return _read_combinations(adata, key, option)[:2]
 
 
-def _read_combinations(adata: AnnData, key: Keys, option: str) -> tuple[Indices, list[str], Indices]:
-    """Also gives combinations x columns of codes."""
+def _read_combinations(adata: AnnData, key: Keys, option: str) -> tuple[Indices, list[str], list[tuple[str, ...]]]:
+    """Also gives each combination's values."""
     columns = list(key) if isinstance(key, list | tuple | pd.Index) else [key]
     if not columns:
         raise InputError(f"{option} names no column. The columns of obs are: {listed(adata.obs.columns)}.")
     codes, names = read_column(adata, columns[0], option)
-    factors = np.arange(len(names))[:, None]
+    values: list[tuple[str, ...]] = [(name,) for name in names]
     for column in columns[1:]:
-        more_codes, more_names = read_column(adata, column, option)
-        codes, pairs = pd.factorize(codes * len(more_names) + more_codes, sort=True)
-        earlier, later = np.divmod(pairs, len(more_names))
-        names = [f"{names[first]}_{more_names[second]}" for first, second in zip(earlier, later, strict=True)]
-        factors = np.column_stack([factors[earlier], later])
-    return codes, names, factors
+        more_codes, more = read_column(adata, column, option)
+        codes, pairs = pd.factorize(codes * len(more) + more_codes, sort=True)
+        values = [(*values[pair // len(more)], more[pair % len(more)]) for pair in pairs]
+    return codes, ["_".join(combination) for combination in values], values
 
 
 def read_column(adata: AnnData, column: Any, option: str, *, allow_missing: bool = False) -> tuple[Indices, list[str]]:

@@ -22,7 +22,8 @@ from gpucorrect.api.expression import (
 )
 from gpucorrect.api.gene_choice import read_kept_genes
 from gpucorrect.api.gene_model import fit_genes, given_vectors
-from gpucorrect.api.options import check_choice, check_count, input_params, listed, seed_from
+from gpucorrect.api.levels import level_record
+from gpucorrect.api.options import check_amount, check_choice, check_count, input_params, listed, seed_from
 from gpucorrect.api.slots import ExpressionMode, Results, check_outputs, record, write_results
 from gpucorrect.backends import get_backend
 from gpucorrect.backends.protocol import Backend, RowSummary
@@ -46,6 +47,8 @@ def canek(
     normalize: Normalize = "auto",
     reference: Any = None,
     within: str | Sequence[str] | None = None,
+    labels: str | None = None,
+    strength: float = 1.0,
     n_pcs: int = 50,
     n_neighbors: int = 30,
     fuzzy: bool = True,
@@ -67,7 +70,8 @@ def canek(
     adata
         Cells x genes: dense, CSR or CSC, in memory, on a GPU, on disk or in Dask.
     batch_key
-        The column of `obs` that names the batches. With several columns, each combination is a batch.
+        The column of `obs` that names the batches. With several columns, such as study and sample, each
+        combination is a batch, and batches that share a value are first corrected as one.
     flavor
         "calibrated" corrects all batches at once, and keeps apart what a batch tells apart. "paper" is the published
         method, which merges one batch after another.
@@ -85,8 +89,13 @@ def canek(
         The batch or batches that stay fixed. By default none does, and the batches meet in the middle; with
         flavor="paper" it is the largest.
     within
-        A column or columns of `obs`. Cells are corrected only towards cells of the same level, so differences between
-        levels survive.
+        A column or columns of `obs`, such as a condition, whose differences are to survive. Between levels that share
+        no batch, as cases and controls, only what the variation between their batches cannot explain is kept.
+    labels
+        A column of `obs` with cell types. They may be missing, partly wrong, or coarser in some batches. Unlike types
+        are kept apart, and like ones aligned from further away. No other annotation is ever read.
+    strength
+        0 changes nothing. Up to 1 the correction is made in part, and above 1 its safeguards are lifted more and more.
     n_pcs
         Dimensions of the PCA, or as many as the data has.
     n_neighbors
@@ -136,11 +145,19 @@ def canek(
     check_count("n_pcs", n_pcs)
     check_count("n_neighbors", n_neighbors, most=MOST_NEIGHBORS)
     check_outputs(adata, key_added, expression, layer=layer, basis=basis)
-    labels = read_batches(adata, batch_key, reference, within)
+    check_amount("strength", strength)
+    if flavor == "paper" and (labels is not None or strength != 1):
+        raise InputError("labels and strength need the default flavor: the published method has neither.")
+    batches = read_batches(adata, batch_key, reference, within, labels)
     switches = {"fuzzy": fuzzy, "filter_pairs": filter_pairs, "hierarchical": hierarchical}
     for name, value in switches.items():
         check_choice(name, value, (True, False, np.True_, np.False_))
-    options: dict[str, Any] = {"n_pcs": int(n_pcs), "n_neighbors": int(n_neighbors), **switches}
+    options: dict[str, Any] = {
+        "n_pcs": int(n_pcs),
+        "n_neighbors": int(n_neighbors),
+        "strength": float(strength),
+        **switches,
+    }
     settings = replace(FLAVORS[flavor], seed=seed_from(rng), **options)
     mask = read_gene_mask(adata, mask_var) if basis is None else None
     kept = read_kept_genes(adata, keep_genes)
@@ -151,28 +168,29 @@ def canek(
     values: Expression | None
     with backend.active():
         if basis is None:
-            values = read_expression(adata, array, backend, layer=layer, normalize=normalize, batches=labels)
-            design = _design(labels, values.summary, settings)
+            values = read_expression(adata, array, backend, layer=layer, normalize=normalize, batches=batches)
+            design = _design(batches, values.summary, settings)
             genes = choose_genes(mask, values, design, on_counts=settings.genes_from_counts)
             found = correct_matrix(values.matrix, genes, design, settings)
             extras = {"pca": _pca_record(backend, found, adata.var_names[slice(None) if genes is None else genes])}
         else:
             points, summary = read_embedding(adata, basis, backend)
-            design, values, extras = _design(labels, summary, settings), None, {}
+            design, values, extras = _design(batches, summary, settings), None, {}
             if array is not None or expression in ("dense", "lazy"):
-                values = read_expression(adata, array, backend, layer=layer, normalize=normalize, batches=labels)
+                values = read_expression(adata, array, backend, layer=layer, normalize=normalize, batches=batches)
             matrix = values.matrix if values and flavor == "paper" else None
             found = correct_embedding(backend, points, matrix, design, settings)
 
         params = input_params(batch_key, layer, normalize, within) | options
-        params |= {"flavor": flavor, "basis": basis, "expression": expression, "rng": settings.seed}
+        params |= {"flavor": flavor, "basis": basis, "labels": labels, "expression": expression, "rng": settings.seed}
         info = {"method": "canek", **record(backend, params, values), **found.diagnostics, **extras}
+        info |= level_record(design, found.kept, key_added)
         report_doubts(info["merges"], key_added)
         model = None
         if values is not None and flavor == "paper":
             model = given_vectors(values, found.embedding, design, kept, found.weights, found.vectors)
         elif values is not None:
-            model = fit_genes(values, found.embedding, design, kept, settings.seed)
+            model = fit_genes(values, found.embedding, design, kept, settings.seed, strength=settings.strength)
         results = Results(found.embedding, info, found.weights, model)
         return write_results(adata, key_added, results, values, expression, copy=copy)
 
@@ -195,8 +213,8 @@ def report_doubts(merges: pd.DataFrame, key: str) -> None:
             )
 
 
-def _design(labels: BatchLabels, summary: RowSummary, settings: Settings) -> Design:
-    design = labels.design(summary, settings.seed)
+def _design(batches: BatchLabels, summary: RowSummary, settings: Settings) -> Design:
+    design = batches.design(summary, settings.seed)
     if all(design.references(level) == level for level in design.levels()):
         raise InputError("With this reference and within, no batch has another to be corrected towards.")
     return design if settings.hierarchical else design.fixing_first()

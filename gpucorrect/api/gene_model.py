@@ -108,6 +108,7 @@ def fit_genes(
     *,
     atlas: Atlas | None = None,
     columns: Indices | None = None,
+    strength: float = 1.0,
 ) -> GeneModel:
     """The batches are compared where the corrected `embedding` puts their cells together.
 
@@ -118,13 +119,13 @@ def fit_genes(
     genes[slice(None) if columns is None else columns] = np.arange(matrix.shape[1])
     corrected = ~kept if columns is None else ~kept[columns]
     partition = partition_cells(backend, embedding, design, atlas, seed, TUNING)
-    reading = _reading(values, source, seed)
+    reading, share = _reading(values, source, seed), min(strength, 1)
     tables: dict[str, Any]
     if values.scale == "scaled" or (atlas is not None and atlas.depths is None):
         cells, on_off = measure_cells(matrix.stored(), reading, partition), {}
-        tables = {"shifts": fit_shifts(matrix, partition, atlas, TUNING) * corrected}
+        tables = {"shifts": fit_shifts(matrix, partition, atlas, TUNING) * corrected * share}
     else:
-        found = fit_counts(matrix.stored(), reading, design, partition, atlas, TUNING)
+        found = fit_counts(matrix.stored(), reading, design, partition, atlas, TUNING).in_part(share)
         tables = {name: backend.to_host(getattr(found, name)) for name in ("ratios", "sources", "depths")}
         tables["ratios"][:, ~corrected] = 0
         cells, on_off = found.cells, _on_off(backend, found.off[: len(design.batches)], design, columns)

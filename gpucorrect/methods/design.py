@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from gpucorrect.backends.protocol import Indices, RowSummary
@@ -33,8 +34,8 @@ class Batch(NamedTuple):
     named_reference: bool
     n_empty: int = 0
     """Empty droplets, which come last in `rows`. They are corrected, but steer nothing."""
-    factors: tuple[int, ...] = ()
-    """If several columns name the batches, the code of its value in each."""
+    factors: tuple[str, ...] = ()
+    """If several columns name the batches, its value in each."""
 
     @property
     def cells(self) -> Indices:
@@ -47,6 +48,8 @@ class Design:
     batches: list[Batch]
     """Best reference first: found in most levels, then largest. Names and positions play no part in this order."""
     n_cells: int
+    labels: Indices | None = None
+    """Each cell's known type, or -1, if the user gave them."""
 
     def codes(self) -> Indices:
         """Each cell's index into `batches`."""
@@ -95,6 +98,11 @@ class Design:
         """Each batch's arm. Levels that share a batch, directly or through others, are one arm of the study."""
         return joined(self.level_numbers(), np.array([batch.position for batch in self.batches]))
 
+    def factors(self) -> list[Indices]:
+        """For each column that names the batches, if several do: each batch's value, numbered as they first come."""
+        columns = zip(*(batch.factors for batch in self.batches), strict=False)
+        return [pd.factorize(np.array(values, object))[0] for values in columns]
+
     @property
     def n_empty(self) -> int:
         return sum(batch.n_empty for batch in self.batches)
@@ -121,12 +129,12 @@ def build_design(
     summary: RowSummary,
     seed: int,
     n_genes: int = 0,
-    factors: Indices | None = None,
+    factors: list[tuple[str, ...]] | None = None,
 ) -> Design:
     """Order cells and batches by their content, so that reordering or renaming them changes no result.
 
     `n_genes` are those behind `summary`, by which empty droplets are told from cells.
-    `factors` has a row for each name.
+    `factors` has an entry for each name.
     """
     keys = summary.pattern.astype(np.uint64) << np.uint64(32) | summary.total.astype(np.float32).view(np.uint32)
     units = codes.astype(np.int64) * len(level_names) + level_codes
@@ -139,7 +147,7 @@ def build_design(
         cells, filled[rows[empty]] = rows[~empty], False
         shuffled = np.random.default_rng([seed, len(cells)]).permutation(cells[np.argsort(keys[cells])])
         ordered = np.concatenate([shuffled, rows[empty]])
-        values = () if factors is None else tuple(factors[code].tolist())
+        values = () if factors is None else factors[code]
         batches.append(Batch(names[code], level, ordered, code, bool(named_reference[code]), int(empty.sum()), values))
 
     n_levels = np.bincount([batch.position for batch in batches])
@@ -163,3 +171,9 @@ def _empty_droplets(totals: NDArray[np.float64], n_genes: int) -> NDArray[np.boo
     low = totals < limit
     empty = low if 2 * np.count_nonzero(totals < TYPICAL_EMPTY * limit) > np.count_nonzero(low) else totals == 0
     return empty & (np.count_nonzero(empty) >= FEWEST_EMPTY)
+
+
+def interleaved(parts: list[Indices]) -> Indices:
+    """Each part's rows are in random order, so any head of the result is a fair sample of all."""
+    places = np.concatenate([(np.arange(len(rows)) + 0.5) / len(rows) for rows in parts])
+    return np.concatenate(parts)[np.argsort(places, kind="stable")]

@@ -100,7 +100,7 @@ def _units(design: Design, arms: Indices) -> tuple[Indices, list[Indices]]:
     Where an arm has studies of its own, their samples share those studies' effects, so the studies are the replicates.
     """
     units, spanning = np.array([batch.position for batch in design.batches]), []
-    for codes in np.array([batch.factors for batch in design.batches]).T:
+    for codes in design.factors():
         if not joined(arms, codes).any():
             spanning.append(codes)
         elif len(np.unique(coarser := codes * len(arms) + arms)) < len(np.unique(units)):

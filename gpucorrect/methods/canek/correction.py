@@ -51,6 +51,12 @@ class Estimate:
     """What takes expression to the embedding, if it was made from expression."""
     kept: Floats | None = None
     """For each arm that was compared, the share of its difference from the others that remains."""
+    stretch: Floats | None = None
+    """With known types, the linear map that the input went through first."""
+    carried: Dense | None = None
+    """With several batch columns, clusters x dimensions: how far their passes moved each of `clusters`."""
+    pooled: tuple[tuple[list[str], ClusterFacts], ...] = ()
+    """The values that each such pass moved, and their clusters, which follow the batches' in all the arrays."""
 
 
 @dataclass(frozen=True)
@@ -62,3 +68,4 @@ class Correction:
     vectors: Dense | None
     diagnostics: dict[str, Any]
     components: Components | None
+    kept: Floats | None

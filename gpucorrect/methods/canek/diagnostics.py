@@ -6,7 +6,8 @@ import scipy.sparse as sp
 from scipy.sparse.csgraph import breadth_first_order
 
 from gpucorrect.backends.protocol import Backend, Indices
-from gpucorrect.methods.canek.correction import Correction, Estimate
+from gpucorrect.methods.canek.correction import ClusterFacts, Correction, Estimate
+from gpucorrect.methods.common.geometry import Floats
 from gpucorrect.methods.design import Design
 
 
@@ -14,39 +15,52 @@ def diagnosed(backend: Backend, design: Design, found: Estimate) -> Correction:
     batches, clusters, shifts = found.batches, found.clusters, backend.to_host(found.shifts)
     moved = {code: design.batches[code] for code in batches.codes.tolist()}
     fixed = list(dict.fromkeys(batch.name for code, batch in enumerate(design.batches) if code not in moved))
-    names = np.array([batch.name for batch in moved.values()], object)
-    firsts, owners = clusters.batches.offsets[:-1], clusters.batches.owners.astype(np.int64)
+    names, firsts = [batch.name for batch in moved.values()], clusters.batches.offsets[:-1]
     sizes = np.add.reduceat(clusters.cells, firsts)
+    in_all = shifts[: len(clusters.cells)] + (0 if found.carried is None else backend.to_host(found.carried))
     of_batches = {
-        "batch": names,
+        "batch": np.array(names, object),
         "level": [batch.level for batch in moved.values()],
         "cells": sizes,
         "clusters": clusters.batches.sizes,
         "pairs": np.add.reduceat(clusters.pairs, firsts),
         "paired_share": batches.paired_share,
-        "shift": np.linalg.norm(np.add.reduceat(shifts * clusters.cells[:, None], firsts), axis=1) / sizes,
+        "shift": np.linalg.norm(np.add.reduceat(in_all * clusters.cells[:, None], firsts), axis=1) / sizes,
         "ambiguous": batches.ambiguous,
         "kept_apart": batches.kept_apart,
         "group": batches.group,
     }
-    of_clusters = {
-        "merge": owners,
-        "batch": names[owners],
-        "cells": clusters.cells,
-        "pairs": clusters.pairs,
-        "trust": clusters.trust,
-        "shift": np.linalg.norm(shifts, axis=1),
-        "parent": _parents(clusters.edges, firsts, len(shifts)),
-    }
+    of_clusters = _cluster_table(names, clusters, shifts, 0)
+    for values, theirs in found.pooled:
+        further = _cluster_table(values, theirs, shifts, len(of_clusters)).assign(merge=-1)
+        of_clusters = pd.concat([of_clusters, further], ignore_index=True)
     diagnostics = {
         "reference": fixed,
         "order": list(dict.fromkeys([*fixed, *names])),
         "merges": pd.DataFrame(of_batches),
-        "clusters": pd.DataFrame(of_clusters),
+        "clusters": of_clusters,
         "centers": backend.to_host(found.centers),
         "shifts": shifts,
     }
-    return Correction(found.embedding, found.weights, found.vectors, diagnostics, found.components)
+    if found.stretch is not None:
+        diagnostics["stretch"] = found.stretch
+    return Correction(found.embedding, found.weights, found.vectors, diagnostics, found.components, found.kept)
+
+
+def _cluster_table(names: list[str], clusters: ClusterFacts, shifts: Floats, first: int) -> pd.DataFrame:
+    """For the clusters that start at row `first` of `shifts`."""
+    owners = clusters.batches.owners.astype(np.int64)
+    parents = _parents(clusters.edges, clusters.batches.offsets[:-1], len(owners))
+    columns = {
+        "merge": owners,
+        "batch": np.array(names, object)[owners],
+        "cells": clusters.cells,
+        "pairs": clusters.pairs,
+        "trust": clusters.trust,
+        "shift": np.linalg.norm(shifts[first : first + len(owners)], axis=1),
+        "parent": np.where(parents < 0, -1, parents + first),
+    }
+    return pd.DataFrame(columns)
 
 
 def _parents(edges: Indices, roots: Indices, n_clusters: int) -> Indices:

@@ -18,6 +18,7 @@ class Settings:
     fuzzy: bool = True
     filter_pairs: bool = False
     hierarchical: bool = True
+    strength: float = 1.0
     seed: int = 0
     tuning: Tuning = field(default_factory=Tuning)
     """Only the default flavor has one: the paper's values are as published."""

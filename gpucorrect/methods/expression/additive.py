@@ -28,7 +28,7 @@ def fit_shifts(matrix: Matrix, partition: Partition, atlas: Atlas | None, tuning
         effects, priors = _shrunk(left, sizes.sum(axis=1), variance, no_prior, tuning)
         effects -= (votes @ effects / np.maximum(votes @ measured, 1))[partition.levels] * measured
     profiles = (profile_sums - in_batch.T @ effects) / np.minimum(profile_sizes, cluster_sizes)
-    pooling = partition.replicates and find_pooling(partition, group_sums / np.sqrt(variance), sizes, sizes, None)
+    pooling = find_pooling(partition, group_sums / variance**0.5, sizes, sizes, None) if partition.replicates else None
 
     def pooled(profiles: Array) -> Array:
         return profiles if pooling is None else pooling.pooled(profiles, in_batch.T @ measured, additive=True)

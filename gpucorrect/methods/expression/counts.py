@@ -32,6 +32,13 @@ class CountModel(NamedTuple):
     unmeasured: Any
     """See `Lacking`."""
 
+    def in_part(self, share: float) -> "CountModel":
+        """Every factor is raised to the power `share`, in place. At 0 nothing changes."""
+        if share < 1:
+            self.ratios[...] = self.ratios**share * (self.ratios > 0)
+            self.cells[:, Cell.SCALE : Cell.EXPOSURE + 1] **= share
+        return self
+
 
 def fit_counts(
     matrix: Matrix, reading: Reading, design: Design, partition: Partition, atlas: Atlas | None, tuning: Tuning
@@ -42,7 +49,7 @@ def fit_counts(
     if atlas is not None:
         tally = with_atlas(backend, tally, atlas, partition)
     census, cells = tally.census, tally.cells
-    pooling = partition.replicates and find_pooling(partition, backend.to_host(tally.group_sums), *census[:3])
+    pooling = find_pooling(partition, backend.to_host(tally.group_sums), *census[:3]) if partition.replicates else None
     found = fit_ratios(backend, tally, partition, pooling, tuning)
     gains = depth_gains(census, found.present, partition, tuning)
     divisors = gains / total_gains(census, found.present, found.measured, partition, tuning)

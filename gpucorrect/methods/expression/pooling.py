@@ -76,13 +76,11 @@ def find_pooling(
         values = sums / np.maximum(totals, 1).astype(np.float32)[:, None]
         if noise is None:
             return differing_genes(replicates.compare(values, sizes), np.zeros(values.shape[1]))
-        one_count = np.float32((noise[batches][:, clusters].sum() + 1) / (totals.sum() + 1))
-        counts = sums.sum(axis=0) / (one_count * max(np.count_nonzero(sizes), 1))
-        tested = counts >= FEWEST_COUNTS
-        # As in the layer, the logarithm is of one more count in each cell.
-        found = replicates.compare(
-            np.log1p(values[:, tested] * np.float32((totals.sum() + 1) / (one_count * (sizes.sum() + 1)))), sizes
-        )
+        one_count = float(noise[batches][:, clusters].sum() + 1) / float(totals.sum() + 1)
+        counts = sums.sum(axis=0) / (one_count * int(np.count_nonzero(sizes) or 1))
+        tested, per_cell = counts >= FEWEST_COUNTS, float(totals.sum() / (sizes.sum() + 1)) / one_count
+        # As in the layer, the logarithm is of one more than a cell's counts.
+        found = replicates.compare(np.log1p(values[:, tested] * per_cell), sizes)
         answer = np.repeat((found.errors == 0)[:, :, None], len(tested), axis=2)
         answer[:, :, tested] = differing_genes(found, np.log(counts[tested]))
         return answer

@@ -1,18 +1,21 @@
 """The steps in order: clusters, links, their consensus, and settling."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from gpucorrect.backends.protocol import Backend, Dense, Labels, Sparse
+from gpucorrect.backends.protocol import Backend, Dense, Indices, Labels, Sparse
 from gpucorrect.methods.canek.correction import BatchFacts, ClusterFacts
 from gpucorrect.methods.canek.joint.clusters import Clusters, find_clusters, lay_out
 from gpucorrect.methods.canek.joint.consensus import LINKED, Consensus, cluster_vectors, find_consensus
 from gpucorrect.methods.canek.joint.evidence import batch_evidence
+from gpucorrect.methods.canek.joint.known_types import cluster_types
 from gpucorrect.methods.canek.joint.links import observe_links
 from gpucorrect.methods.canek.joint.schedule import Schedule
 from gpucorrect.methods.canek.joint.settling import Settling
+from gpucorrect.methods.canek.joint.strength import boldest
 from gpucorrect.methods.canek.settings import Settings
 from gpucorrect.methods.canek.trees import Trees, grow_trees
 from gpucorrect.methods.common.geometry import TINY, normalized
@@ -32,12 +35,24 @@ class Alignment(NamedTuple):
 class Aligner:
     """The clusters of every batch, and what aligns them. Batches and cells are in the schedule's order."""
 
-    def __init__(self, backend: Backend, ordered: Dense, schedule: Schedule, settings: Settings, room: Dense) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        ordered: Dense,
+        schedule: Schedule,
+        labels: Indices | None,
+        settings: Settings,
+        room: Dense,
+    ) -> None:
         """`ordered` has the schedule's rows. `room`, of the same shape, is overwritten."""
         n_cells, tuning = schedule.cells.n_rows, settings.tuning
         self.backend, self.settings, self._cells, self._room = backend, settings, ordered[:n_cells], room[:n_cells]
         self.clusters = clusters = find_clusters(backend, self._cells, schedule.cells, tuning)
         self._layouts = lay_out(backend, clusters, schedule.cells.sizes, tuning)
+        known = None if labels is None else labels[schedule.rows[:n_cells]]
+        self._types = (
+            None if known is None or known.max() < 0 else cluster_types(backend, known, clusters, self._layouts, tuning)
+        )
         self._moving = Segments(clusters.batches.sizes[: schedule.n_moving])
         self._trees = grow_trees(backend, clusters.centers[: self._moving.n_rows], self._moving)
         self.weights, self._sizes = _memberships(backend, ordered, clusters, self._trees, schedule, settings)
@@ -45,11 +60,20 @@ class Aligner:
 
     def align(self, schedule: Schedule) -> Alignment:
         """The schedule may have other levels and partners than the first, but the same batches move."""
-        backend, xp, settings, tuning = self.backend, self.backend.xp, self.settings, self.settings.tuning
+        usual, strength = self._align(schedule, self.settings), self.settings.strength
+        if strength <= 1:
+            return usual
+        bold = self._align(schedule, replace(self.settings, tuning=boldest(self.settings.tuning)))
+        return bold._replace(shifts=bold.shifts + (usual.shifts - bold.shifts) / strength)
+
+    def _align(self, schedule: Schedule, settings: Settings) -> Alignment:
+        backend, xp, tuning = self.backend, self.backend.xp, settings.tuning
         cells, clusters, layouts = self._cells, self.clusters, self._layouts
-        links = observe_links(backend, layouts, clusters.batches.sizes, schedule, settings)
-        observed = backend.to_host(xp.concatenate([links.shifts, links.acceptance[:, :, None]], axis=2))
-        consensus = find_consensus(observed[:, :, :-1], observed[:, :, -1], schedule, tuning)
+        links = observe_links(backend, layouts, clusters.batches.sizes, schedule, self._types, settings)
+        observed = backend.to_host(
+            xp.concatenate([links.shifts, links.acceptance[:, :, None], links.confirmed[:, :, None]], axis=2)
+        )
+        consensus = find_consensus(observed[:, :, :-2], observed[:, :, -2], observed[:, :, -1], schedule, tuning)
         evidence = batch_evidence(backend, cells, schedule, tuning)
         mobility = backend.asarray((evidence * ~(schedule.fixed | consensus.alone)).astype(np.float32)[:, None])
         vectors = cluster_vectors(backend, links, consensus, schedule, tuning) * mobility[:, :, None]
@@ -91,7 +115,7 @@ def _memberships(
         labels = backend.segment_neighbors(
             droplets, offsets, trees.centers, clusters.batches.offsets[: n_moving + 1], 1
         )[0].ravel()
-        add(droplets, labels, None, schedule.empties.n_rows)
+        add(droplets, labels, sharpness, schedule.empties.n_rows)
         sizes = sizes + group_sizes(backend.grouping(labels, n_clusters))
     return backend.stack(blocks), sizes
 

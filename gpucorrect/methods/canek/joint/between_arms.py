@@ -39,15 +39,18 @@ class Moves(NamedTuple):
 
 
 def shifts_between_arms(
-    aligner: Aligner, within: Dense, design: Design, replicates: Replicates
+    aligner: Aligner, centers: Dense, shifts: Dense, design: Design, replicates: Replicates
 ) -> tuple[Dense, Floats]:
-    """Clusters x dimensions to add to `within`, and the share of each arm's difference from the others that stays."""
+    """Clusters x dimensions to add to `shifts`, and the share of each arm's difference from the others that stays.
+
+    `centers` are the clusters' places before any correction.
+    """
     backend, clusters, settings = aligner.backend, aligner.clusters, aligner.settings
     together = plan(_in_one_level(design, replicates), settings.seed, settings.tuning)
-    between = aligner.align(together).shifts - within
+    within, between = clusters.centers - centers + shifts, aligner.align(together).shifts - shifts
     of_clusters = replicates.of_batches[together.codes][clusters.batches.owners]
     compared = of_clusters >= 0
-    table = backend.to_host(backend.xp.stack([clusters.centers, within, between]))[:, compared].astype(np.float64)
+    table = backend.to_host(backend.xp.stack([centers, within, between]))[:, compared].astype(np.float64)
     sizes = backend.to_host(clusters.sizes)[compared].astype(np.float64)
     moves = Moves(of_clusters[compared], sizes, *table / clusters.radius)
     further = np.zeros(between.shape, np.float32)
@@ -106,14 +109,15 @@ def _explained(moves: Moves, replicates: Replicates, bandwidth: float) -> tuple[
     def gaps(shifts: Floats) -> Floats:
         """For each arm, the squared differences of `shifts` from the other arms', over the populations they share."""
         parts = (means(arms, shifts, share) for share in shares)
-        return sum((cdist(found, found, "sqeuclidean") * np.minimum.outer(n, n)).sum(axis=1) for found, n in parts)
+        return np.sum([cdist(found, found, "sqeuclidean") * np.minimum.outer(n, n) for found, n in parts], (0, 2))
 
     return taken, np.sqrt(np.minimum((gaps(moves.between - taken) + TINY) / (gaps(moves.between) + TINY), 1))
 
 
 def _populations(centers: Floats, sizes: Floats) -> Floats:
     """Populations x clusters of squared distances. Each population lies around a cluster far from the earlier ones."""
-    squares, remote, score = [], np.full(len(sizes), np.inf), sizes
+    squares: list[Floats] = []
+    remote, score = np.full(len(sizes), np.inf), sizes
     while len(squares) < MOST_POPULATIONS and score.max() > SPACING:
         squares.append(cdist(centers[[score.argmax()]], centers, "sqeuclidean")[0])
         remote = np.minimum(remote, squares[-1] - 1 / sizes)

@@ -39,12 +39,14 @@ class Consensus(NamedTuple):
         return np.bincount(self.groups)[self.groups] == 1
 
 
-def find_consensus(observed: Floats, acceptance: Floats, schedule: Schedule, tuning: Tuning) -> Consensus:
-    """`observed` and `acceptance` are the links' `shifts` and `acceptance`."""
+def find_consensus(
+    observed: Floats, acceptance: Floats, confirmed: Floats, schedule: Schedule, tuning: Tuning
+) -> Consensus:
+    """The arrays are the links' `shifts`, `acceptance` and `confirmed`."""
     partners, acceptance = schedule.partners, acceptance * schedule.is_link
     shifts = _batch_shifts(observed, acceptance, schedule, tuning)
     misfit = squared_lengths(np, observed - shifts[:, None] + shifts[partners])
-    strengths = acceptance * np.exp(-misfit / tuning.bandwidth)
+    strengths = acceptance * np.maximum(np.exp(-misfit / tuning.bandwidth), confirmed)
     sure, (tails, slots) = np.zeros(len(shifts), bool), np.nonzero((acceptance == 1) & (strengths > LINKED))
     sure[tails] = sure[partners[tails, slots]] = True
     return Consensus(shifts, strengths, _linked_groups(strengths, schedule), sure)

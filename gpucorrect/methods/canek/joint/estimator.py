@@ -11,9 +11,13 @@ from gpucorrect.methods.canek.correction import Estimate
 from gpucorrect.methods.canek.joint.alignment import Aligner
 from gpucorrect.methods.canek.joint.axes import AXES_SAMPLE, structure_axes
 from gpucorrect.methods.canek.joint.between_arms import shifts_between_arms
+from gpucorrect.methods.canek.joint.discriminants import discriminant_stretch
+from gpucorrect.methods.canek.joint.factors import coarser, pooled_designs, with_earlier
 from gpucorrect.methods.canek.joint.schedule import plan
+from gpucorrect.methods.canek.joint.strength import weakened
 from gpucorrect.methods.canek.settings import Settings
-from gpucorrect.methods.design import Design
+from gpucorrect.methods.common.groups import group_means
+from gpucorrect.methods.design import Design, interleaved
 from gpucorrect.methods.pca import fit_pca, pca_sample, pca_scores
 
 WORKSPACE_BYTES = 1 << 30
@@ -25,33 +29,64 @@ def from_matrix(matrix: Matrix, genes: Indices | None, design: Design, settings:
     components = fit_pca(variable, pca_sample(design), settings.n_pcs, settings.seed)
     found = from_embedding(backend, pca_scores(variable, components), None, design, settings)
     sample = backend.take(found.embedding, design.sample(AXES_SAMPLE))
-    rotation = structure_axes(backend, sample, settings.tuning.axes_neighbors)
-    return replace(
-        found,
-        embedding=backend.project(found.embedding, rotation),
-        shifts=found.shifts @ rotation,
-        centers=found.centers @ rotation,
-        components=components._replace(loadings=components.loadings @ rotation),
-    )
+    rotation = structure_axes(backend, sample, settings.tuning.axes_neighbors if settings.strength else 0)
+    found = _mapped(backend, found, rotation)
+    loadings = components.loadings if found.stretch is None else components.loadings @ backend.asarray(found.stretch)
+    return replace(found, components=components._replace(loadings=loadings @ rotation))
 
 
 def from_embedding(
     backend: Backend, points: Dense, matrix: Matrix | None, design: Design, settings: Settings
 ) -> Estimate:
     """`points` is overwritten. Genes have a model of their own, so `matrix` is not read."""
+    backend.reserve(points.nbytes + WORKSPACE_BYTES)
+    pooled = list(pooled_designs(design))
+    start = points.copy() if pooled or settings.strength < 1 else None
+    earlier = []
+    for wholes in pooled:
+        earlier.append(_estimate(backend, points, None, wholes, replace(settings, tuning=coarser(settings.tuning))))
+        points = earlier[-1].embedding
+    found = _estimate(backend, points, start if pooled else None, design, settings)
+    if pooled:
+        found = with_earlier(backend, found, earlier, pooled)
+    if settings.strength < 1:
+        found = weakened(backend, found, start, settings.strength)
+    if design.labels is None or not settings.strength or any(batch.named_reference for batch in design.batches):
+        return found
+    rows = interleaved([batch.cells for batch in design.batches])
+    stretch = discriminant_stretch(backend, found.embedding, rows, design.labels, min(settings.strength, 1))
+    stretch = stretch.astype(np.float32)
+    return replace(_mapped(backend, found, backend.asarray(stretch)), stretch=stretch)
+
+
+def _mapped(backend: Backend, found: Estimate, linear: Dense) -> Estimate:
+    return replace(
+        found,
+        embedding=backend.project(found.embedding, linear),
+        shifts=found.shifts @ linear,
+        centers=found.centers @ linear,
+        carried=None if found.carried is None else found.carried @ linear,
+    )
+
+
+def _estimate(backend: Backend, points: Dense, start: Dense | None, design: Design, settings: Settings) -> Estimate:
+    """`start` is where the points were before earlier passes moved them."""
     schedule = plan(design, settings.seed, settings.tuning)
     ordered = backend.take(points, schedule.rows)
-    backend.reserve(points.nbytes + WORKSPACE_BYTES)
-    aligner = Aligner(backend, ordered, schedule, settings, points)
-    found, n_moving = aligner.align(schedule), aligner.weights.shape[1]
-    shifts, kept = found.shifts, None
+    aligner = Aligner(backend, ordered, schedule, design.labels, settings, points)
+    found, clusters, n_moving = aligner.align(schedule), aligner.clusters, aligner.weights.shape[1]
+    shifts, centers, kept = found.shifts, clusters.centers, None
+    if start is not None:
+        cells = backend.take(start, schedule.rows[: schedule.cells.n_rows])
+        centers = group_means(backend, cells, clusters.labels, len(centers))[0]
     if (replicates := find_replicates(design)) is not None:
-        further, kept = shifts_between_arms(aligner, shifts, design, replicates)
+        further, kept = shifts_between_arms(aligner, centers, shifts, design, replicates)
         shifts = shifts + further
 
     places = np.empty(len(ordered), np.int32)
     places[schedule.rows] = np.arange(len(ordered))
     moved = backend.apply(ordered, aligner.weights, shifts[:n_moving], points)
     backend.xp.take(moved, backend.asarray(places), axis=0, out=ordered)
-    weights, centers = backend.take(aligner.weights, places), aligner.clusters.centers[:n_moving]
-    return Estimate(ordered, weights, shifts[:n_moving], centers, *aligner.facts(found, schedule), kept=kept)
+    weights, facts = backend.take(aligner.weights, places), aligner.facts(found, schedule)
+    carried = None if start is None else (clusters.centers - centers)[:n_moving]
+    return Estimate(ordered, weights, shifts[:n_moving], centers[:n_moving], *facts, kept=kept, carried=carried)

@@ -6,11 +6,13 @@ import numpy as np
 
 from gpucorrect.backends.protocol import Backend, Dense, Indices
 from gpucorrect.methods.canek.joint.clusters import Layouts
+from gpucorrect.methods.canek.joint.guide import guide_links
+from gpucorrect.methods.canek.joint.known_types import Types
 from gpucorrect.methods.canek.joint.pairs import Pairing, Side
 from gpucorrect.methods.canek.joint.schedule import Schedule
 from gpucorrect.methods.canek.joint.trust import cluster_trust, link_acceptance, typical_length
 from gpucorrect.methods.canek.settings import Settings
-from gpucorrect.methods.common.geometry import TINY, times
+from gpucorrect.methods.common.geometry import TINY, normalized, times
 
 USUAL_NEIGHBORS = Settings().n_neighbors
 NO_TRUST = 1e-9
@@ -23,6 +25,8 @@ class Links(NamedTuple):
     shifts: Dense
     """x dimensions: the median difference of the trusted pairs."""
     acceptance: Dense
+    confirmed: Dense
+    """How far the pairs are known to be of one type."""
     support: Dense
     """x clusters: the trusted pairs at and around each cluster, in votes."""
     trust: Dense
@@ -32,7 +36,7 @@ class Links(NamedTuple):
 
 
 def observe_links(
-    backend: Backend, layouts: Layouts, n_clusters: Indices, schedule: Schedule, settings: Settings
+    backend: Backend, layouts: Layouts, n_clusters: Indices, schedule: Schedule, types: Types | None, settings: Settings
 ) -> Links:
     """Links are independent, so they go through in tiles, each padded only as far as its own batches need."""
     xp, tuning, partners, (_, most, n_dims) = backend.xp, settings.tuning, schedule.partners, layouts.centers.shape
@@ -44,7 +48,7 @@ def observe_links(
     plan, free_shifts = backend.asarray(np.vstack([order, ends])), backend.asarray(free_shifts.astype(np.float32))
     nearness, kin = layouts.nearness(xp, tuning.bandwidth), layouts.nearness(xp, tuning.population)
     softness = tuning.softness * settings.n_neighbors / USUAL_NEIGHBORS
-    shapes = (n_dims,), (), (most,), (most,), (most, n_dims)
+    shapes = (n_dims,), (), (), (most,), (most,), (most, n_dims)
     links = Links(*(xp.zeros((partners.size, *shape), np.float32) for shape in shapes))
 
     def observe(tile: slice) -> None:
@@ -54,15 +58,28 @@ def observe_links(
             for which, n in ((batches, n_own), (others, n_other))
         )
         kernels = (kernel[:, :n_own, :n_own][batches] for kernel in (nearness, kin))
-        pairing = Pairing(backend, own, other, next(kernels), next(kernels), softness, tuning)
+        guide = None
+        if types:
+            sides = (
+                Types(*(table[:, :n][which] for table in types)) for which, n in ((batches, n_own), (others, n_other))
+            )
+            guide = guide_links(xp, next(sides), next(sides), (own.centers, other.centers), (own.votes, other.votes))
+        pairing = Pairing(backend, own, other, next(kernels), next(kernels), softness, tuning, guide)
         pairs = pairing.find()
         trust, length = cluster_trust(pairing, pairs)
         if settings.filter_pairs:
             trust *= typical_length(xp, pairs)
+        if guide:
+            trust *= 1 - guide.refused(pairs.shares)
         weights = pairs.support * (trust + NO_TRUST)
         pooling = pairing.nearness * weights[:, None]
         links.shifts[rows] = pairing.median(pairs.differences, pairing.by_population(weights))[:, 0]
-        links.acceptance[rows] = link_acceptance(pairing, pairs, weights, length, free_shifts[tile])
+        acceptance = link_acceptance(pairing, pairs, weights, length, free_shifts[tile])
+        if guide:
+            links.confirmed[rows] = confirmed = xp.minimum((weights * guide.confirmed(pairs.shares)).sum(axis=1), 1)
+            refused = (normalized(pairs.support) * guide.refused(pairs.shares)).sum(axis=1)
+            acceptance = xp.maximum(acceptance * (1 - refused), confirmed)
+        links.acceptance[rows] = acceptance
         links.support[:, :n_own][rows] = support = pooling.sum(axis=2)
         around = support / (tuning.quorum * times(pairing.nearness, pairs.support) + TINY)
         links.trust[:, :n_own][rows] = xp.maximum(trust, xp.minimum(around, 1))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpucorrect.backends.protocol import Backend, Dense
+from gpucorrect.methods.canek.joint.guide import PENALTY, Guide
 from gpucorrect.methods.canek.joint.tuning import Tuning
 from gpucorrect.methods.common.geometry import normalized, squared_lengths, times, weighted_mean
 
@@ -41,12 +42,15 @@ class Pairing:
     """A wider one, which spans a population."""
     softness: float
     tuning: Tuning
+    guide: Guide | None = None
 
     def find(self) -> Pairs:
         """Pairs are found again from the shifted places, since the first lie on the facing sides of two clouds."""
         xp, own, other, tuning = self.backend.xp, self.own, self.other, self.tuning
         noise = own.noise[:, :, None] + other.noise[:, None]
         votes = xp.sqrt(own.votes[:, :, None] * other.votes[:, None])
+        if self.guide:
+            noise -= PENALTY * self.guide.conflict
 
         def mutual(moved: Dense) -> Pairs:
             """A pair loses weight as far as either cluster has a nearer one, so two cannot both take a third."""
@@ -74,6 +78,12 @@ class Pairing:
             )
             support = xp.where(better[:, 0], second.support, support)
 
+        if self.guide:
+            # A type whose mean lies far from where the shift takes it starts from there.
+            departures = self.guide.differences - self.guide.matched[:, :, None] * shift
+            lengths = squared_lengths(xp, departures)[:, :, None]
+            shift = shift + departures * (lengths / (lengths + 1))
+            _, support, differences = mutual(own.centers + shift)
         shifted = own.centers + shift
         for _ in range(tuning.local_steps):
             pooling = self.nearness * support[:, None]

@@ -36,6 +36,9 @@ def cluster_trust(pairing: Pairing, pairs: Pairs) -> tuple[Dense, Dense]:
     # The mean of the squared distances before and after the move.
     apart = backend.squared_distances(midway, midway) + change / 4 + tuning.bandwidth
     stretch = (change - errors[:, None] - errors[:, :, None]) / apart * xp.minimum(witnesses, 1)[:, None] ** 2
+    if guide := pairing.guide:
+        # A known type may move against other types, but not against its own.
+        stretch *= 1 - guide.confirmed(pairs.shares)[:, :, None] * (1 - guide.kinship)
     # Of two that disagree, the one that departs further from the batch's shift gives way.
     worst = xp.sqrt((stretch * (departures[:, None] < departures[:, :, None])).max(axis=2))
     limit = xp.minimum(tuning.stretch + tuning.stretch_per_shift * length, tuning.most_stretch)

@@ -15,7 +15,7 @@ from gpucorrect.methods.canek.paper.order import RERANK_GROWTH, pair_counts
 from gpucorrect.methods.canek.paper.spaces import FixedSpace, RefittedSpace, Space
 from gpucorrect.methods.canek.settings import Settings
 from gpucorrect.methods.common.groups import group_means
-from gpucorrect.methods.design import Design
+from gpucorrect.methods.design import Design, interleaved
 from gpucorrect.progress import track
 
 
@@ -65,15 +65,9 @@ def _schedule(space: Space, design: Design, level: list[int], settings: Settings
     merged, ranked_at = design.references(level), 0
     waiting = [code for code in level if code not in merged]
     while waiting:
-        reference = _interleaved([design.batches[code].cells for code in merged])
+        reference = interleaved([design.batches[code].cells for code in merged])
         if settings.hierarchical and len(waiting) > 1 and len(reference) >= RERANK_GROWTH * ranked_at:
             counts = pair_counts(space, reference, [design.batches[c].cells for c in waiting], settings.n_neighbors)
             waiting, ranked_at = [waiting[i] for i in np.argsort(-counts, kind="stable")], len(reference)
         merged = [*merged, waiting.pop(0)]
         yield merged[-1], reference
-
-
-def _interleaved(batches: list[Indices]) -> Indices:
-    """Each batch's rows are in random order, so any head of the result is a fair sample of all."""
-    keys = np.concatenate([(np.arange(len(rows)) + 0.5) / len(rows) for rows in batches])
-    return np.concatenate(batches)[np.argsort(keys, kind="stable")]

@@ -1,0 +1,41 @@
+"""What became of the differences between the levels of `within`."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpucorrect.api.options import listed
+from gpucorrect.methods.arms.replicates import find_replicates
+from gpucorrect.methods.common.geometry import Floats
+from gpucorrect.methods.design import Design
+from gpucorrect.progress import logger
+
+
+def level_record(design: Design, kept: Floats | None, key: str) -> dict[str, Any]:
+    """The table `levels`, if there are several. `kept` is that of each compared arm, or None if none was."""
+    levels = design.levels()
+    if len(levels) == 1:
+        return {}
+    firsts, replicates = [level[0] for level in levels], find_replicates(design)
+    arms = np.full(len(levels), -1) if kept is None or replicates is None else replicates.arms_of_batches[firsts]
+    table = pd.DataFrame(
+        {
+            "level": np.array([design.batches[first].level for first in firsts], object),
+            "n_batches": [len(level) for level in levels],
+            "kept": np.append([] if kept is None else kept, 1.0)[arms],
+            "separable": (arms >= 0) | (not design.arms().any()),
+        }
+    ).sort_values("level", ignore_index=True)
+    causes = {
+        "has a single batch, so nothing can tell its own effect from that batch's": table["n_batches"] == 1,
+        "could not be compared with another level by replicates that are free to move": table["n_batches"] > 1,
+    }
+    for cause, which in causes.items():
+        if len(names := table["level"][which & ~table["separable"]]):
+            logger.warning(
+                "within: each of %s %s. Its difference from the other levels is kept whole, with any batch effect in "
+                "it. See uns[%r]['levels'].",
+                *(listed(names), cause, key),
+            )
+    return {"levels": table}
