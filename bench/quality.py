@@ -15,6 +15,7 @@ import harmonypy
 import numpy as np
 import pandas as pd
 from cases import real_cases
+from timing import show
 
 import gpucorrect
 
@@ -38,12 +39,6 @@ def compared(case, n_seeds):
     return {f"{score}, {name}": row[name] for score, row in pd.DataFrame(columns).iterrows() for name in columns}
 
 
-def show(title, table):
-    lines = [[title, *table.columns], ["---"] + ["--:"] * table.shape[1]]
-    lines += [[name, *(f"{value:.3f}" for value in row)] for name, row in table.iterrows()]
-    print("\n".join(f"| {' | '.join(line)} |" for line in lines), end="\n\n", flush=True)
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
@@ -54,4 +49,4 @@ if __name__ == "__main__":
     for kind, cases in groupby(real_cases(options.data), lambda case: case.kind):
         table = pd.DataFrame({case.name: compared(case, options.seeds) for case in cases}).T
         table.loc["Median"] = table.median()
-        show(kind, table)
+        show([kind, *table.columns], [[name, *(f"{value:.3f}" for value in row)] for name, row in table.iterrows()])

@@ -1,6 +1,6 @@
 """Canek beside scanpy's PCA + harmonypy, from one log-normalised matrix, in one run.
 
-    python bench/race.py 312928x107 100000x2 50000x500
+    python bench/race.py 312928x107 50000x500
 
 A shape is CELLSxBATCHES. Each method is warmed up, then timed in a process of its own, whose peak memory above the
 input is reported too. It exits with 1 if Canek with no layer is not twice as fast as the faster Harmony route.
@@ -21,6 +21,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import scanpy as sc
+from timing import show, spread
 
 import gpucorrect
 
@@ -55,17 +56,20 @@ def log_normalized(n_cells, n_batches):
     return adata
 
 
-def measure(method, path):
+def measure(method, path, repeats):
+    """The seconds of each run; then the first one's extra memory in GiB, and the last one's mixing and purity."""
     warnings.simplefilter("ignore")
     METHODS[method](log_normalized(3000, 3))
-    adata = ad.read_h5ad(path)
-    before, start = psutil.Process().memory_info().rss, time.perf_counter()
-    embedding = METHODS[method](adata)
-    seconds = time.perf_counter() - start
-    extra = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before
+    times, extra = [], None
+    for _ in range(repeats):
+        adata = ad.read_h5ad(path)
+        before, start = psutil.Process().memory_info().rss, time.perf_counter()
+        embedding = METHODS[method](adata)
+        times.append(time.perf_counter() - start)
+        extra = extra or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before
     adata.obsm["X_scored"] = embedding[:, :30]
     scores = gpucorrect.metrics.compare(adata, "X_scored", label_key="cell_type", before="X_scored").iloc[-1]
-    return {"seconds": seconds, "extra GiB": extra / 2**30, **scores[["mixing", "purity"]]}
+    return times, extra / 2**30, *scores[["mixing", "purity"]]
 
 
 def write_input(shape, path):
@@ -79,20 +83,26 @@ def in_own_process(function, *arguments):
         return pool.apply(function, arguments)
 
 
-def race(shape, methods):
+def race(shape, methods, repeats):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "input.h5ad"
         size = in_own_process(write_input, shape, path)
-        table = pd.DataFrame({method: in_own_process(measure, method, path) for method in methods}).T
-    table["speed-up"] = table["seconds"].filter(like="harmony").min() / table["seconds"]
-    print(f"\n{shape}, input {size:.2f} GiB\n{table.round(3).to_string()}", flush=True)
-    return not table["speed-up"].get("canek-no-layer", np.nan) < 2
+        found = {method: in_own_process(measure, method, path, repeats) for method in methods}
+    seconds = pd.Series({method: np.median(times) for method, (times, *_) in found.items()})
+    speed_up = seconds.filter(like="harmony").min() / seconds
+    rows = [
+        [method, spread(times), f"{speed_up[method]:.1f}x", *(f"{value:.2f}" for value in rest)]
+        for method, (times, *rest) in found.items()
+    ]
+    show([f"{shape}, {size:.2f} GiB", "Seconds", "Speed-up", "Extra GiB", "Mixing", "Purity"], rows)
+    return not speed_up.get("canek-no-layer", np.nan) < 2
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("shapes", nargs="+")
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS)[:4])
+    parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    results = [race(shape, options.methods) for shape in options.shapes]
+    results = [race(shape, options.methods, options.repeats) for shape in options.shapes]
     sys.exit(not all(results))

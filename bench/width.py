@@ -6,13 +6,13 @@ It prints a Markdown table of seconds, "Python / command line". The input is sim
 """
 
 import argparse
+import atexit
 import signal
 import subprocess
 import sys
 import tempfile
-import time
 import warnings
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 import anndata as ad
@@ -22,6 +22,7 @@ import numpy as np
 import scanpy as sc
 import scipy.io
 from race import harmony
+from timing import seconds_of, short, show
 
 import gpucorrect
 from gpucorrect.errors import InputError
@@ -29,7 +30,7 @@ from gpucorrect.io import read_input
 from gpucorrect.io.tables import TableOptions
 from gpucorrect.report import write_report
 
-SHAPES = ["2000x2x2000", "2000x500x20000", "50000x2x20000", "50000x500x2000", "500000x2x2000", "500000x500x20000"]
+SHAPES = ["3000x4x5000", "2000x500x20000", "40000x30x15000", "500000x100x20000"]
 MOST_TEXT_VALUES = 5 * 10**7
 QUERY_CELLS = 10_000
 
@@ -131,9 +132,36 @@ def file_format(kind):
     return feature
 
 
-def with_dask(inputs):
-    matrix = da.from_array(inputs.counts.X, chunks=(20_000, -1), asarray=False, name=False)
-    return lambda: gpucorrect.canek(inputs.fresh(matrix), expression="none"), None
+def layer(inputs):
+    return lambda: gpucorrect.canek(inputs.fresh()), ["correct", *inputs.file("h5ad")]
+
+
+def in_chunks(matrix):
+    return da.from_array(matrix, chunks=(20_000, -1), asarray=False, name=False)
+
+
+def with_dask(name, **options):
+    return lambda inputs: (lambda: getattr(gpucorrect, name)(inputs.fresh(in_chunks(inputs.counts.X)), **options), None)
+
+
+@cache
+def cluster():
+    from distributed import LocalCluster
+
+    started = LocalCluster(n_workers=2, threads_per_worker=1, dashboard_address=None)
+    atexit.register(started.close)
+    return started
+
+
+def on_cluster(inputs):
+    """The workers read the file."""
+    (path,), address = inputs.file("h5ad"), cluster().scheduler_address
+
+    def call():
+        with cluster().get_client():
+            gpucorrect.canek(inputs.fresh(ad.experimental.read_lazy(path).X), expression="none")
+
+    return call, ["correct", path, "--expression", "none", "--scheduler", address]
 
 
 def metrics(inputs):
@@ -147,9 +175,12 @@ def report(inputs):
     return lambda: write_report(adata, page, label_key="cell_type"), command
 
 
-def mapping(inputs):
+def mapping(inputs, chunked=False):
     reference, query = gpucorrect.Reference.from_adata(inputs.corrected, label_key="cell_type"), inputs.query
     query.obs["batch"] = "new"
+    if chunked:
+        query = ad.AnnData(in_chunks(query.X), obs=query.obs.copy(), var=query.var.copy())
+        return lambda: reference.map(query, expression="none"), None
     files = inputs.saved("reference.npz", reference.save), inputs.saved("query.h5ad", query.write_h5ad)
     return lambda: reference.map(query, expression="none"), ["map", *files, "--expression", "none"]
 
@@ -157,25 +188,25 @@ def mapping(inputs):
 FEATURES = {
     "harmony": peer,
     "canek": method("canek", "calibrated"),
-    "canek-layer": lambda inputs: (lambda: gpucorrect.canek(inputs.fresh()), None),
-    "canek-dask": with_dask,
+    "canek-layer": layer,
+    "canek-dask": with_dask("canek", expression="none"),
+    "canek-cluster": on_cluster,
     "canek-paper": method("canek", "paper"),
     "scaeqn": method("scaeqn", "anchored"),
+    "scaeqn-dask": with_dask("scaeqn", expression="none"),
     "quantnorm": lambda inputs: (lambda: gpucorrect.quantnorm(inputs.fresh()), None),
     "metrics": metrics,
     "report": report,
     "map": mapping,
+    "map-dask": partial(mapping, chunked=True),
     **{kind: file_format(kind) for kind in ("h5ad", "zarr", "h5", "mtx", "csv")},
 }
 
 
 def timed(work, limit):
     signal.alarm(limit)
-    start = time.perf_counter()
     try:
-        work()
-        seconds = time.perf_counter() - start
-        return f"{seconds:.2f}" if seconds < 1 else f"{seconds:.1f}"
+        return short(seconds_of(work))
     except TimeoutError:
         return f">{limit}"
     except InputError:
@@ -220,5 +251,4 @@ if __name__ == "__main__":
     for shape in options.shapes:
         columns.append(time_shape(shape, options.features, options.limit))
         print(shape, dict(zip(options.features, columns[-1], strict=True)), file=sys.stderr, flush=True)
-    rows = [["Feature", *options.shapes], ["---"] * (len(columns) + 1), *zip(options.features, *columns, strict=True)]
-    print("\n".join(f"| {' | '.join(row)} |" for row in rows))
+    show(["Feature", *options.shapes], zip(options.features, *columns, strict=True))

@@ -147,7 +147,7 @@ def run_time(folder, method):
             start = time.perf_counter()
             methods.run(method, adata, scale=False)
             times.append(time.perf_counter() - start)
-        row[f"{n_cells:,} cells"], seconds_per_cell = min(times), min(times) / n_cells
+        row[f"{n_cells:,} cells"], seconds_per_cell = np.median(times), np.median(times) / n_cells
     return row
 
 
