@@ -14,8 +14,8 @@ from pathlib import Path
 import harmonypy
 import numpy as np
 import pandas as pd
+import timing
 from cases import real_cases
-from timing import show
 
 import gpucorrect
 
@@ -39,6 +39,10 @@ def compared(case, n_seeds):
     return {f"{score}, {name}": row[name] for score, row in pd.DataFrame(columns).iterrows() for name in columns}
 
 
+def show(title, table):
+    timing.show([title, *table.columns], [[name, *map("{:.3f}".format, row)] for name, row in table.iterrows()])
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
@@ -49,4 +53,4 @@ if __name__ == "__main__":
     for kind, cases in groupby(real_cases(options.data), lambda case: case.kind):
         table = pd.DataFrame({case.name: compared(case, options.seeds) for case in cases}).T
         table.loc["Median"] = table.median()
-        show([kind, *table.columns], [[name, *(f"{value:.3f}" for value in row)] for name, row in table.iterrows()])
+        show(kind, table)

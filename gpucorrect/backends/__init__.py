@@ -1,4 +1,4 @@
-"""The only code that knows its device."""
+"""The only code that computes on a particular device."""
 
 import re
 from functools import cache
