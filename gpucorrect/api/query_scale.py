@@ -6,15 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpucorrect.api.expression import Expression, Normalize
-from gpucorrect.api.gene_model import GeneModel
-from gpucorrect.backends.counts import Cell
 from gpucorrect.backends.protocol import Indices
 from gpucorrect.errors import InputError
 from gpucorrect.matrix import Matrix
+from gpucorrect.methods.common.geometry import TINY, Floats
 from gpucorrect.methods.expression.base import log_base_of
 from gpucorrect.methods.expression.tuning import TUNING
 from gpucorrect.methods.mapping.frozen import Frozen
 from gpucorrect.methods.scale import TARGET_TOTAL
+from gpucorrect.methods.unmeasured import COMMON_CELLS
 from gpucorrect.progress import logger
 
 SAME_TOTAL = 1.1
@@ -23,21 +23,15 @@ SAME_LEVEL = 1.5
 """The same for sums over some of the genes, which also differ by cell type."""
 EVERYWHERE = 0.9
 """A gene in this share of the atlas's groups is expected in any query, sorted or not."""
-FEWEST_TO_SHOW_PADDING = 20
-"""Cells."""
+FEWEST_COMMON = 30
+"""Genes, for their median to be of use."""
 
 
-def atlas_scale(model: GeneModel) -> tuple[float, float]:
-    """The log base and the total of `frozen.Scale`."""
-    source = model.source
-    if source["scale"] == "scaled":
-        return np.nan, np.nan
-    if model.cells is None:
-        return float(source["normalized"] or source["scale"] == "log"), TARGET_TOTAL if source["normalized"] else np.nan
-    totals = model.cells[:, Cell.TOTAL] * model.cells[:, Cell.FACTOR]
+def common_total(totals: NDArray[np.floating]) -> float:
+    """What cells with these totals were normalised to, or NaN if they were not."""
     low, total, high = np.quantile(totals[totals > 0], [0.1, 0.5, 0.9]) if totals.any() else [np.nan] * 3
     total = TARGET_TOTAL if _near(total, TARGET_TOTAL, 1.02) else total  # genes may have been filtered since
-    return float(source["log_base_out"]), float(total) if _near(low, high, SAME_TOTAL) else np.nan
+    return float(total) if _near(low, high, SAME_TOTAL) else np.nan
 
 
 def on_atlas_scale(
@@ -50,8 +44,8 @@ def on_atlas_scale(
         raise InputError("The query has negative or scaled values, and the atlas was not scaled. Give counts.")
     if atlas_is_scaled and values.scale != "scaled" and normalize is not False:
         raise InputError(
-            "The atlas held scaled values, and the query does not. Scale the query with the atlas's means and "
-            "deviations, or better, correct the atlas from its counts or log values."
+            "The atlas held scaled values, with no raw, var['mean'] or var['std'] to undo that, and the query does "
+            "not. Make the reference from a layer of counts or log values, or scale the query as the atlas was."
         )
     if atlas_is_scaled:
         return values, columns
@@ -59,19 +53,30 @@ def on_atlas_scale(
     sample = np.argsort(-values.summary.total)
     linear = replace(values.matrix.stored(), stored_base=log_base_of(values.matrix, sample) if logged else 0.0)
     totals = linear.row_summary().total if logged else values.summary.total
-    shares = _gene_means(replace(linear, factors=_inverse(totals)))
-    columns = np.where(_padding(shares[columns], columns >= 0, frozen, len(totals)), -1, columns)
+    shares, detected = _gene_shares(replace(linear, factors=_inverse(totals)))
+    common = (frozen.profiles > 0.1 * frozen.profiles.mean(axis=0)).mean(axis=0) >= EVERYWHERE
+    columns = np.where(_padding(detected[columns], common & (columns >= 0), frozen), -1, columns)
     if scale is None or normalize is False or not shares[columns[columns >= 0]].any():
         return values, columns
 
-    # Each cell gets the atlas's total if it had one; and in any case the shared genes get the atlas's level.
-    level, share = scale.means[columns >= 0].sum(), shares[columns[columns >= 0]].sum()
-    own_total, has_total = float(np.median(totals[totals > 0])), bool(np.isfinite(scale.total))
-    as_given = not values.normalized and (
-        not has_total or _near(own_total, scale.total, SAME_TOTAL) or _near(own_total * share, level, SAME_TOTAL)
-    )
-    total = own_total if as_given else scale.total if has_total else TARGET_TOTAL
-    factor = 1.0 if _near(total * share, level, SAME_LEVEL) else level / (total * share)
+    shared, has_total = columns >= 0, bool(np.isfinite(scale.total))
+    level, share = scale.means[shared].sum(), shares[columns[shared]].sum()
+    own_total = float(np.median(totals[totals > 0]))
+    if _near(scale.means.sum(), scale.total, SAME_TOTAL) and share * SAME_TOTAL < level / scale.total:
+        # The atlas was normalised over its own genes, and the query has many more.
+        totals, as_given, total, factor = linear.with_genes(columns[shared]).row_summary().total, False, level, 1.0
+    else:
+        # Each cell gets the atlas's total if it had one; and in any case the shared genes get the atlas's level.
+        matched_total = _matched_total(scale.means[shared], shares[columns[shared]], common[shared])
+        as_given = not values.normalized and (
+            not has_total or _near(own_total, scale.total, SAME_TOTAL) or _near(own_total, matched_total, SAME_TOTAL)
+        )
+        total = own_total if as_given else scale.total if has_total else TARGET_TOTAL
+        factor = (
+            1.0
+            if _near(total, level / share, SAME_LEVEL) or _near(total, matched_total, SAME_LEVEL)
+            else matched_total / total
+        )
     if as_given and factor == 1 and np.isclose(linear.stored_base, scale.log_base):
         return values, columns
     if not scale.log_base:
@@ -91,15 +96,28 @@ def _inverse(totals: NDArray[np.float64]) -> NDArray[np.float32]:
     return np.divide(1, totals, out=np.zeros_like(totals), where=totals > 0).astype(np.float32)
 
 
-def _gene_means(matrix: Matrix) -> NDArray[np.float64]:
-    sums = matrix.backend.to_host(matrix.column_moments(np.zeros(matrix.shape[0], np.int32), 1))[0, 0].clip(0)
-    return sums / max(sums.sum(), 1e-30)
+def _gene_shares(matrix: Matrix) -> tuple[Floats, Floats]:
+    """Each gene's share of the total, and about how many cells have it."""
+    sums, squares = matrix.backend.to_host(matrix.column_moments(np.zeros(matrix.shape[0], np.int32), 1))[:, 0].clip(0)
+    return sums / max(sums.sum(), TINY), sums * sums / (squares + TINY)
 
 
-def _padding(
-    shares: NDArray[np.float64], matched: NDArray[np.bool_], frozen: Frozen, n_cells: int
-) -> NDArray[np.bool_]:
-    """If the query lacks many genes that every cell type has, it has measured none of those that it lacks."""
-    common = matched & ((frozen.profiles > 0.1 * frozen.profiles.mean(axis=0)).mean(axis=0) >= EVERYWHERE)
-    padded = n_cells >= FEWEST_TO_SHOW_PADDING and (shares[common] == 0).sum() > TUNING.unmeasured_share * common.sum()
-    return padded & (shares == 0)
+def _matched_total(means: NDArray[np.float32], shares: NDArray[np.float64], common: NDArray[np.bool_]) -> float:
+    """The total that gives the query's genes the atlas's level. Genes that all types have depend least on its types."""
+    telling = common & (shares > 0) & (means > 0)
+    if telling.sum() < FEWEST_COMMON:
+        return float(means.sum() / shares.sum())
+    return float(np.median(means[telling] / shares[telling]))
+
+
+def _padding(detected: Floats, common: NDArray[np.bool_], frozen: Frozen) -> NDArray[np.bool_]:
+    """If the query lacks many genes that every cell type has, it has measured none of those that it lacks.
+
+    Only genes count that it has the cells and the depth to show.
+    """
+    levels, seen = frozen.profiles.mean(axis=0), common & (detected > 0)
+    if not seen.any():
+        return seen
+    expected = np.minimum(levels * np.median(detected[seen] / levels[seen]), detected[seen].max())
+    telling = common & (expected > COMMON_CELLS)
+    return (detected == 0) & ((telling & ~seen).sum() > TUNING.unmeasured_share * telling.sum())

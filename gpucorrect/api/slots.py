@@ -25,6 +25,7 @@ __all__ = [
     "RESULT_FORMAT",
     "ExpressionMode",
     "Results",
+    "Slots",
     "check_outputs",
     "record",
     "write_results",

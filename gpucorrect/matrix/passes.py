@@ -112,7 +112,7 @@ class Matrix:
     def take(self, rows: Indices) -> Block:
         """The given rows, in the given order, as one block. `rows` is not empty."""
         distinct, place = np.unique(rows, return_inverse=True)
-        blocks = self._gather(distinct, "Sampling cells")
+        blocks = self.gather(distinct, "Sampling cells")
         first = next(blocks)
         need = 2 * block_bytes(first) * len(rows) // first.shape[0]
         if self.backend.device == "cpu" and first.shape[0] >= ROWS_TO_JUDGE_BY and need > self.backend.chunk_bytes():
@@ -129,13 +129,13 @@ class Matrix:
         )
         used = np.flatnonzero(np.bincount(groups.indices, minlength=self.shape[0]))
         first = 0
-        for block in self._joined(self._gather(used, "Summing pairs")):
+        for block in self._joined(self.gather(used, "Summing pairs")):
             members = groups[:, used[first : first + block.shape[0]]]
             backend.grouped_sums(backend.asarray(members), block, out=sums)
             first += block.shape[0]
         return sums
 
-    def _gather(self, rows: Indices, description: str) -> Iterator[Block]:
+    def gather(self, rows: Indices, description: str) -> Iterator[Block]:
         """The rows, which ascend, span by span."""
         spans = self.source.spans_to_gather(len(rows)) if isinstance(self.source, MemorySource) else self.source.spans
         jobs = [self.job(span, _keep, some) for span, some in rows_by_span(spans, rows)]

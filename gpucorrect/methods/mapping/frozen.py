@@ -1,6 +1,7 @@
-"""What is kept of an atlas: enough to pair with, and no cell's own expression."""
+"""What is kept of an atlas's cells and genes: enough to pair with, and no cell's own expression."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,16 +9,13 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from gpucorrect.backends.counts import Cell
-from gpucorrect.backends.protocol import Backend, Dense, Indices
-from gpucorrect.matrix.corrected import CorrectedMatrix
+from gpucorrect.backends.protocol import Backend, Block, Dense, Indices
 from gpucorrect.methods.common.sketch import sketch_one
 from gpucorrect.methods.expression.partition import Atlas
+from gpucorrect.methods.mapping.groups import averaging, head_of_each, kmeans
+from gpucorrect.methods.mapping.tuning import TUNING
 
 Array = NDArray[np.float32]
-
-SKETCH_CELLS = 20_000
-MOST_GROUPS = 500
-CELLS_PER_GROUP = 10
 
 
 class Scale(NamedTuple):
@@ -46,7 +44,8 @@ class Frozen:
     pca_genes: Indices
     mean: Array
     loadings: Array
-    """A cell's place is `(expression[pca_genes] - mean) @ loadings`."""
+    origin: Array
+    """A cell's place is `(expression[pca_genes] - mean) @ loadings + origin`."""
     points: Array
     """Corrected places of a sketch of the cells. Any head of it is a fair sample; rare cells come last."""
     groups: Indices
@@ -60,7 +59,7 @@ class Frozen:
 
     def atlas(self, genes: Indices, n_more_dims: int) -> Atlas:
         """For the model of expression: some of the genes, and further dimensions in which the atlas lies at zero."""
-        centers = np.pad(_averaging(self.groups) @ self.points, [(0, 0), (0, n_more_dims)])
+        centers = np.pad(averaging(self.groups) @ self.points, [(0, 0), (0, n_more_dims)])
         if self.counts is None:
             return Atlas(centers, np.bincount(self.groups), self.profiles[:, genes])
         shares, detected, depths = self.counts
@@ -68,26 +67,34 @@ class Frozen:
         sizes = np.bincount(self.groups)
         return Atlas(centers, sizes, shares[:, genes] / covered[:, None], detected * covered, depths * covered)
 
+    def scaled(self, means: Array, deviations: Array) -> "Frozen":
+        """For a query whose genes are centred on `means` and divided by `deviations`."""
+        own = deviations[self.pca_genes]
+        mean, loadings = (self.mean - means[self.pca_genes]) / own, self.loadings * own[:, None]
+        profiles, scale = (self.profiles - means) / deviations, Scale(np.nan, np.nan, 0 * means)
+        return replace(self, mean=mean, loadings=loadings, profiles=profiles, scale=scale, counts=None)
 
-def freeze(
-    expression: CorrectedMatrix,
-    embedding: Dense,
-    order: Indices,
-    pca: tuple[Indices, Array, Array],
-    log_base: float,
-    total: float,
-    has_counts: bool,
-) -> Frozen:
-    """`order` is a random order of the cells, and `pca` its genes, mean and loadings. The matrix is read once."""
-    backend, xp = expression.matrix.backend, expression.matrix.backend.xp
-    rows = order[sketch_one(backend, backend.take(embedding, order), SKETCH_CELLS)]
-    points = backend.take(embedding, rows)
-    groups = _small_groups(backend, points)
-    averaging, first = _averaging(groups[np.argsort(rows)]).tocsc(), 0
-    profiles, linear, weighted = xp.zeros((3, averaging.shape[0], expression.shape[1]), np.float32)
-    measures = []
-    for block in map(backend.asarray, expression.gather(np.sort(rows))):
-        means = backend.asarray(averaging[:, first : (first := first + block.shape[0])])
+
+def sketch_rows(backend: Backend, embedding: Dense, labels: list[Indices]) -> Indices:
+    """A fair sample in random order, and then cells of rare populations and of rare `labels`."""
+    order = np.random.default_rng(0).permutation(len(embedding))
+    chosen = np.zeros(len(order), bool)
+    chosen[sketch_one(backend, backend.take(embedding, order), TUNING.sketch_cells)] = True
+    for codes in labels:
+        chosen |= head_of_each(codes[order], TUNING.fewest_per_label)
+    return order[chosen]
+
+
+def summarize(
+    backend: Backend, points: Dense, order: Indices, blocks: Iterable[Block], log_base: float, has_counts: bool
+) -> tuple[Indices, Array, Array, Counts | None]:
+    """The `groups`, `profiles`, `Scale.means` and `counts`. `blocks` hold the corrected genes of `points[order]`."""
+    groups = kmeans(backend, points, min(len(points) // TUNING.cells_per_group, TUNING.most_groups))
+    members, first, measures = averaging(groups[order]).tocsc(), 0, []
+    for block in map(backend.asarray, blocks):
+        if not first:
+            profiles, linear, weighted = backend.xp.zeros((3, members.shape[0], block.shape[1]), np.float32)
+        means = backend.asarray(members[:, first : (first := first + block.shape[0])])
         backend.grouped_sums(means, block, out=profiles)
         if log_base > 0:
             base = backend.asarray(np.full(block.shape[0], log_base, np.float32))
@@ -96,28 +103,12 @@ def freeze(
             values, cells = backend.measure_cells(block, log_base, False)
             backend.grouped_sums(means, values, out=weighted)
             measures.append(backend.to_host(cells))
-    shares = np.bincount(groups) / len(groups)
-    scale = Scale(log_base, total, (shares @ backend.to_host(linear if log_base > 0 else profiles)).astype(np.float32))
-    counts = _counts(backend.to_host(weighted), np.concatenate(measures), averaging) if has_counts else None
-    return Frozen(*pca, backend.to_host(points), groups, backend.to_host(profiles), scale, counts)
+    levels = np.bincount(groups) / len(groups) @ backend.to_host(linear if log_base > 0 else profiles)
+    counts = _counts(backend.to_host(weighted), np.concatenate(measures), members) if has_counts else None
+    return groups, backend.to_host(profiles), levels.astype(np.float32), counts
 
 
-def _counts(weighted: Array, cells: Array, averaging: sp.csc_matrix) -> Counts:
-    depths = np.exp(averaging @ np.log(np.maximum(cells[:, Cell.TOTAL] / cells[:, Cell.UNIT], 1)))
+def _counts(weighted: Array, cells: Array, members: sp.csc_matrix) -> Counts:
+    depths = np.exp(members @ np.log(np.maximum(cells[:, Cell.TOTAL] / cells[:, Cell.UNIT], 1)))
     shares = weighted / np.maximum(weighted.sum(axis=1, keepdims=True), 1)
-    return Counts(shares, averaging @ cells[:, Cell.DETECTED], depths)
-
-
-def _averaging(groups: Indices) -> sp.csr_matrix:
-    """Groups x members."""
-    return sp.csr_matrix(((1 / np.bincount(groups))[groups], (groups, np.arange(len(groups)))), dtype=np.float32)
-
-
-def _small_groups(backend: Backend, points: Dense) -> Indices:
-    """A few steps of k-means, from seeds that include the rare populations."""
-    n_groups = min(max(len(points) // CELLS_PER_GROUP, 1), MOST_GROUPS)
-    centers = backend.take(points, sketch_one(backend, points, n_groups))
-    for _ in range(4):
-        groups = np.unique(backend.to_host(backend.neighbors(points, centers, 1)[0])[:, 0], return_inverse=True)[1]
-        centers = backend.grouped_sums(backend.asarray(_averaging(groups)), points)
-    return groups
+    return Counts(shares, members @ cells[:, Cell.DETECTED], depths)

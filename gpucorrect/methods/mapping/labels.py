@@ -1,64 +1,99 @@
-"""Label transfer, with a confidence that is low for cell types that the atlas lacks."""
+"""Label transfer: the atlas's mixture is fitted to each batch of the query, and then classifies all its cells.
+
+A batch has its own proportions, a shift, and a further one for each component. The shifts' prior comes from directions
+in which the atlas's types do not differ. So a sorted batch is not taken for its neighbour under a batch effect.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.sparse as sp
 
 from gpucorrect.backends.protocol import Backend, Dense, Indices
-from gpucorrect.methods.common.geometry import TINY, Floats, ramp
-from gpucorrect.methods.mapping.frozen import SKETCH_CELLS, Array
+from gpucorrect.matrix.source import even_spans
+from gpucorrect.methods.common.geometry import Floats, squared_lengths, weighted_mean
+from gpucorrect.methods.common.segments import Segments
+from gpucorrect.methods.design import Design
+from gpucorrect.methods.mapping.classifier import Classifier
+from gpucorrect.methods.mapping.mixture import Gaussians, Verdicts, label_table
+from gpucorrect.methods.mapping.tuning import TUNING
 
-VOTERS = 15
-FEWEST_PER_LABEL = 100
-# Both are in units of the voters' own spacing, from familiar to strange.
-REMOTENESS = 1.2, 1.6
-"""A cell's distance from its voters."""
-NOVELTY_IF_TRUSTED, NOVELTY_IF_DISTRUSTED = (0.6, 1.2), (0.2, 0.6)
-"""How far its cluster stands out along directions that the atlas does not have."""
+FITTED_IN_ALL = 100_000
+"""Bounds the time: with many batches each gives fewer cells, down to a tenth."""
+PIECE_CELLS = 256
 
 
 @dataclass(frozen=True)
-class Voters:
-    """Labelled atlas cells, on the host."""
+class Transfer:
+    backend: Backend
+    classifier: Classifier
+    variates: Dense
+    """The query's cells x variates, uncorrected."""
+    design: Design
 
-    points: Array
-    codes: Indices
-    spacing: Array
-    """Mean distance to the nearest other voters."""
+    def fit(self, embedding: Dense, shift_variances: Floats) -> Gaussians:
+        """The best of three starts: no shift, equal means, and where the corrected `embedding` has put the cells."""
+        backend, xp, batches, most = self.backend, self.backend.xp, self.design.batches, TUNING.fitted_cells
+        size = int(np.clip(FITTED_IN_ALL // len(batches), most // 10, most))
+        heads = Segments(np.array([min(len(batch.cells), size) for batch in batches]))
+        rows = np.concatenate([batch.cells[:size] for batch in batches])
+        nearest = backend.neighbors(backend.take(embedding, rows), backend.asarray(self.classifier.places), 1)[0]
+        variates, atlas = backend.take(self.variates, rows), Gaussians(*map(backend.asarray, self.classifier.mixture))
+        middle = weighted_mean(xp.exp(atlas.priors), atlas.centers)
 
+        def fit_tile(tile: slice) -> Gaussians:
+            longest = heads.sizes[tile].max()
+            padded, present = (backend.asarray(part[tile, :longest]) for part in (heads.padded_rows, heads.present))
+            points, present = xp.take(variates, padded, axis=0), present.astype(np.float32)
+            centered = points - weighted_mean(present / present.sum(axis=1, keepdims=True), points) + middle
+            placed = (nearest[padded] == xp.arange(atlas.priors.shape[1])).astype(np.float32)
+            starts = xp.stack([atlas.chances(xp, points)[0], atlas.chances(xp, centered)[0], placed])
+            variances = backend.asarray((TUNING.batch_shift * shift_variances[tile, None]).astype(np.float32))
+            fits, scores = self._refined(points, present, starts, atlas, variances)
+            best = scores.argmax(axis=0) * len(points) + xp.arange(len(points))
+            return Gaussians(*(xp.take(part.reshape(-1, *part.shape[2:]), best, axis=0) for part in fits))
 
-def choose_voters(backend: Backend, embedding: Dense, order: Indices, codes: Indices) -> Voters:
-    """A fair sample of the labelled cells, topped up for rare labels. `order` is a random order of all cells."""
-    order = order[codes[order] >= 0]
-    by_label = np.argsort(codes[order], kind="stable")
-    sizes = np.bincount(codes[order])
-    chosen = np.arange(len(order)) < SKETCH_CELLS
-    chosen[by_label[np.arange(len(order)) - np.repeat(sizes.cumsum() - sizes, sizes) < FEWEST_PER_LABEL]] = True
-    points = backend.take(embedding, order[chosen])
-    spacing = backend.neighbors(points, None, min(VOTERS, len(points) - 1))[1].mean(axis=1)
-    return Voters(backend.to_host(points), codes[order[chosen]], backend.to_host(spacing))
+        fits = backend.map(fit_tile, self._tiles(len(heads), 3 * int(heads.sizes.max())))
+        return Gaussians(*(xp.concatenate(parts) for parts in zip(*fits, strict=True)))
 
+    def classify(self, fit: Gaussians, columns: list[Indices]) -> Verdicts:
+        """On the host. `columns` give each component's label in each column."""
+        backend, xp, batches = self.backend, self.backend.xp, self.design.batches
+        tables = [backend.asarray(label_table(labels)) for labels in (self.classifier.labels, *columns)]
+        spans = [even_spans(len(batch.rows), PIECE_CELLS) for batch in batches]
+        pieces = Segments(np.array([span.stop - span.start for some in spans for span in some]))
+        owners = backend.asarray(Segments(np.array([len(some) for some in spans])).owners)
+        rows = np.concatenate([batch.rows for batch in batches])
+        padded = backend.asarray(rows[pieces.padded_rows])
 
-def transfer_labels(
-    backend: Backend, embedding: Dense, voters: Voters, weights: sp.csr_matrix, trust: Floats, novelty: Floats
-) -> tuple[Indices, Floats]:
-    """Each cell's label and a confidence from 0 to 1.
+        def classify_tile(tile: slice) -> Dense:
+            own = Gaussians(*(xp.take(part, owners[tile], axis=0) for part in fit))
+            return own.judge(xp, xp.take(self.variates, padded[tile], axis=0), tables)
 
-    That is the label's share of the votes, less for a cell that lies far from its voters or in a novel cluster.
-    `trust` and `novelty` are those of the clusters in `weights`.
-    """
-    found = backend.neighbors(embedding, backend.asarray(voters.points), min(VOTERS, len(voters.points)))
-    nearest, distances = (backend.to_host(array) for array in found)
-    ballots = voters.codes[nearest]
-    # Nearer voters count for more, so that a label with few cells can win.
-    strength = 1 / np.arange(2, ballots.shape[1] + 2)
-    votes = np.stack([(ballots == ballots[:, [i]]) @ strength for i in range(ballots.shape[1])], axis=1)
-    labels = np.take_along_axis(ballots, votes.argmax(axis=1)[:, None], axis=1)[:, 0]
+        parts = backend.map(classify_tile, self._tiles(len(pieces), PIECE_CELLS))
+        table = np.empty((len(rows), parts[0].shape[-1]), np.float32)
+        table[rows] = backend.to_host(xp.concatenate(parts))[pieces.present]
+        return Verdicts.from_table(table)
 
-    spacing = voters.spacing[nearest].mean(axis=1) + TINY
-    remoteness, novelty, trust = distances.mean(axis=1) / spacing, weights @ novelty / spacing, weights @ trust
-    familiar = ramp(remoteness, *REMOTENESS[::-1]) * (
-        trust * ramp(novelty, *NOVELTY_IF_TRUSTED[::-1]) + (1 - trust) * ramp(novelty, *NOVELTY_IF_DISTRUSTED[::-1])
-    )
-    return labels, np.minimum(votes.max(axis=1) / strength.sum() * familiar, 1).astype(np.float32)
+    def _tiles(self, n_pieces: int, n_cells: int) -> list[slice]:
+        return even_spans(n_pieces, self.backend.tile_values // (n_cells * len(self.classifier.sizes)))
+
+    def _refined(
+        self, points: Dense, present: Dense, chances: Dense, atlas: Gaussians, variances: Dense
+    ) -> tuple[Gaussians, Dense]:
+        """Expectation-maximisation from `chances` of starts x batches x cells x components, and each log posterior.
+
+        `variances` are batches x 1: the prior's, for either shift.
+        """
+        xp, prior_cells = self.backend.xp, TUNING.proportion_prior * self.backend.xp.exp(atlas.priors)
+        # One product gives each component's sums and its count.
+        extended = xp.concatenate([points * present[:, :, None], present[:, :, None]], axis=2)
+        for _ in range(TUNING.rounds):
+            sums = chances.swapaxes(-1, -2) @ extended
+            counts = sums[..., -1] + 1e-6
+            gaps, precisions = sums[..., :-1] / counts[..., None] - atlas.centers, 1 / (variances + 1 / counts)
+            shift = weighted_mean(precisions / (precisions.sum(axis=-1, keepdims=True) + 1 / variances), gaps)
+            own, cells = (gaps - shift) * (precisions * variances)[..., None], counts + prior_cells
+            fit = Gaussians(atlas.centers + shift + own, xp.log(cells / cells.sum(axis=-1, keepdims=True)))
+            chances, likelihoods = fit.chances(xp, points)
+        cost = (squared_lengths(xp, shift)[..., 0] + squared_lengths(xp, own).sum(axis=-1)) / (2 * variances[:, 0])
+        return fit, (likelihoods * present).sum(axis=-1) - cost

@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpucorrect.backends import get_backend
-from gpucorrect.backends.protocol import Indices
-from gpucorrect.matrix import Matrix
+from gpucorrect.backends.protocol import Backend, Dense, Indices
 from gpucorrect.methods.canek.correction import Correction
 from gpucorrect.methods.canek.diagnostics import diagnosed
 from gpucorrect.methods.canek.joint.estimator import from_embedding
@@ -15,19 +14,17 @@ from gpucorrect.methods.canek.settings import Settings
 from gpucorrect.methods.common.geometry import Floats, squared_lengths, weighted_mean
 from gpucorrect.methods.common.segments import Segments
 from gpucorrect.methods.design import Batch, Design
-from gpucorrect.methods.mapping.frozen import Frozen
-from gpucorrect.methods.mapping.projection import OWN_WEIGHT, project
+from gpucorrect.methods.mapping.projection import OWN_WEIGHT
 
 
 def place(
-    matrix: Matrix, columns: Indices, frozen: Frozen, design: Design, settings: Settings
+    backend: Backend, points: Dense, n_dims: int, design: Design, settings: Settings
 ) -> tuple[Correction, Floats]:
     """The correction, and how far each cluster stands out along directions that the atlas does not have.
 
-    `columns` gives each atlas gene's column of `matrix`, or -1.
+    `points` are from `project`, and are overwritten. The first `n_dims` are the atlas's.
     """
-    backend, n_cells, n_dims = matrix.backend, design.n_cells, frozen.points.shape[1]
-    points = backend.stack(list(project(matrix, columns[frozen.pca_genes], frozen, design, settings.seed)))
+    n_cells = design.n_cells
     atlas = Batch("", "", np.arange(n_cells, len(points)), len(design.batches), True)
     # The query's own dimensions come last, and a new cell type shows only there.
     settings = replace(settings, tuning=replace(settings.tuning, graph_dims=points.shape[1]))

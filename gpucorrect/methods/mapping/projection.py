@@ -7,8 +7,9 @@ it would land on a known type and pass for it.
 import numpy as np
 from numpy.typing import NDArray
 
-from gpucorrect.backends.protocol import Dense, Indices
+from gpucorrect.backends.protocol import Dense
 from gpucorrect.matrix import Matrix
+from gpucorrect.matrix.source import between
 from gpucorrect.methods.common.geometry import TINY
 from gpucorrect.methods.design import Design
 from gpucorrect.methods.mapping.frozen import Array, Frozen
@@ -22,14 +23,25 @@ ABOVE_NOISE = 1.3
 """Times the variance of the last component."""
 
 
-def project(matrix: Matrix, columns: Indices, frozen: Frozen, design: Design, seed: int) -> tuple[Dense, Dense]:
-    """The query's cells and the atlas's sketch. `columns` are the PCA genes' in `matrix`, or -1."""
-    backend, present = matrix.backend, columns >= 0
-    matrix, profiles = matrix.with_genes(columns[present]), frozen.profiles[:, frozen.pca_genes] - frozen.mean
+def project(
+    matrix: Matrix, present: NDArray[np.bool_], frozen: Frozen, more: list[Array], design: Design, seed: int
+) -> tuple[Dense, list[Dense]]:
+    """The query's cells with the atlas's sketch below them, and the cells along each of `more`, in one pass.
+
+    `matrix` holds the PCA genes that are `present`, and each of `more` is those genes x directions.
+    """
+    backend, n_cells, profiles = matrix.backend, matrix.shape[0], frozen.profiles[:, frozen.pca_genes] - frozen.mean
     own = OWN_WEIGHT * _own_directions(matrix, frozen.loadings[present], design, seed)
-    loadings = np.hstack([_completed(frozen.loadings, present, profiles), own])
-    points = matrix.project(backend.asarray(loadings)) - backend.asarray(frozen.mean[present] @ loadings)
-    return points, backend.asarray(np.hstack([frozen.points, (profiles[:, present] @ own)[frozen.groups]]))
+    parts = [np.hstack([_completed(frozen.loadings, present, profiles), own]), *more]
+    loadings, ends = np.hstack(parts), np.cumsum([0] + [part.shape[1] for part in parts])
+    scores = matrix.project(backend.asarray(loadings))
+    scores -= backend.asarray(
+        frozen.mean[present] @ loadings - np.pad(frozen.origin, (0, ends[-1] - len(frozen.origin)))
+    )
+    points = backend.xp.empty((n_cells + len(frozen.points), ends[1]), np.float32)
+    points[:n_cells] = scores[:, : ends[1]]
+    points[n_cells:] = backend.asarray(np.hstack([frozen.points, (profiles[:, present] @ own)[frozen.groups]]))
+    return points, [scores[:, span].copy() for span in between(ends[1:])]
 
 
 def _own_directions(matrix: Matrix, known: Array, design: Design, seed: int) -> Array:

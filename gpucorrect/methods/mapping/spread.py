@@ -1,0 +1,62 @@
+"""Giving mapped cells the spread that the atlas's own have.
+
+An embedding is fitted to the noise of the cells that made it, so in its later dimensions these scatter up to several
+times as far as new cells do. Deeper or shallower sequencing changes the scatter too.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpucorrect.backends import get_backend
+from gpucorrect.backends.protocol import Backend, Dense, Indices, Sparse
+from gpucorrect.methods.common.geometry import TINY, Floats
+from gpucorrect.methods.common.groups import group_means
+from gpucorrect.methods.mapping.groups import averaging, kmeans
+from gpucorrect.methods.mapping.tuning import TUNING
+
+CELLS_PER_REGION = 40
+MOST_STRETCH = 5
+
+
+class Regions(NamedTuple):
+    """Parts of the atlas, about as fine as a batch's clusters. Both are regions x dimensions, on the host."""
+
+    centers: Floats
+    variances: Floats
+
+
+def atlas_regions(points: Floats) -> Regions:
+    regions = kmeans(get_backend("cpu"), points, min(len(points) // CELLS_PER_REGION, TUNING.regions))
+    means, sizes = averaging(regions), np.bincount(regions)[:, None]
+    centers = means @ points
+    squares, prior = (points - centers[regions]) ** 2, TUNING.spread_prior
+    return Regions(
+        centers, ((means @ squares * sizes + prior * squares.mean(axis=0)) / (sizes - 1 + prior)).astype("f4")
+    )
+
+
+def match_spread(
+    backend: Backend, embedding: Dense, weights: Sparse, clusters: Indices, batches: Indices, regions: Regions
+) -> Dense:
+    """Scale each cell's offset from its clusters' centres, by a factor for each dimension and one for each batch.
+
+    `clusters` are those of the cells, or -1 for empty droplets, and `batches` those of the clusters. The centres stay.
+    """
+    xp, n_clusters, prior = backend.xp, len(batches), TUNING.spread_prior
+    labels = backend.asarray(np.where(clusters < 0, n_clusters, clusters).astype(np.int32))
+    centers, sizes = (part[:n_clusters] for part in group_means(backend, embedding, labels, n_clusters + 1))
+    offsets = backend.apply(embedding, weights, -centers)
+    found = backend.grouped_sums(backend.grouping(labels, n_clusters + 1), offsets * offsets)[:n_clusters]
+    nearest = backend.to_host(backend.neighbors(centers, backend.asarray(regions.centers), 1)[0])[:, 0]
+    found, freedom = backend.to_host(found), np.maximum(backend.to_host(sizes) - 1, 0)
+    wanted, usual = freedom[:, None] * regions.variances[nearest], regions.variances.mean(axis=0) + TINY
+
+    by_dimension = (wanted.sum(axis=0) + prior * usual) / (found.sum(axis=0) + prior * usual)
+    # A batch's factor has all the dimensions to go by, so one cell is prior enough.
+    totals = [np.bincount(batches, part.sum(axis=1)) + usual.sum() for part in (wanted, found * by_dimension)]
+    factors = np.sqrt((totals[0] / totals[1])[:, None] * by_dimension).clip(1 / MOST_STRETCH, MOST_STRETCH)
+    changes = np.vstack([factors[batches] - 1, 0 * usual]).astype(np.float32)
+    offsets *= xp.take(backend.asarray(changes), labels, axis=0)
+    offsets += embedding
+    return offsets
