@@ -68,6 +68,8 @@ def match_genes(ours: list[Any], theirs: list[Any]) -> Indices:
     Stable IDs are matched first, and then the other pairs of names, the pair with most matches first. What is left is
     matched without regard to letter case.
     """
+    if len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs)):  # then even repeated names match
+        return np.arange(len(ours[0]))
     places, free = np.full(len(ours[0]), -1), np.ones(len(theirs[0]) + 1, bool)
     for spelled in (_without_versions, _case_folded):
         if places.min() >= 0 or not free[:-1].any():

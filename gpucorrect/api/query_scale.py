@@ -21,8 +21,6 @@ SAME_TOTAL = 1.1
 """Two normalisations whose totals differ by less than this factor are taken to be one."""
 SAME_LEVEL = 1.5
 """The same for sums over some of the genes, which also differ by cell type."""
-EVERYWHERE = 0.9
-"""A gene in this share of the atlas's groups is expected in any query, sorted or not."""
 FEWEST_COMMON = 30
 """Genes, for their median to be of use."""
 
@@ -54,7 +52,7 @@ def on_atlas_scale(
     linear = replace(values.matrix.stored(), stored_base=log_base_of(values.matrix, sample) if logged else 0.0)
     totals = linear.row_summary().total if logged else values.summary.total
     shares, detected = _gene_shares(replace(linear, factors=_inverse(totals)))
-    common = (frozen.profiles > 0.1 * frozen.profiles.mean(axis=0)).mean(axis=0) >= EVERYWHERE
+    common = frozen.common_genes
     columns = np.where(_padding(detected[columns], common & (columns >= 0), frozen), -1, columns)
     if scale is None or normalize is False or not shares[columns[columns >= 0]].any():
         return values, columns
@@ -62,21 +60,18 @@ def on_atlas_scale(
     shared, has_total = columns >= 0, bool(np.isfinite(scale.total))
     level, share = scale.means[shared].sum(), shares[columns[shared]].sum()
     own_total = float(np.median(totals[totals > 0]))
-    if _near(scale.means.sum(), scale.total, SAME_TOTAL) and share * SAME_TOTAL < level / scale.total:
-        # The atlas was normalised over its own genes, and the query has many more.
+    # Two guesses at the total that gives the shared genes the atlas's level. The second suits a sorted query.
+    levelling = level / share, _levelling_total(scale.means[shared], shares[columns[shared]], common[shared])
+    is_level = not values.normalized and any(_near(own_total, guess, SAME_TOTAL) for guess in levelling)
+    same_genes = _near(share, level / scale.total, SAME_TOTAL)
+    if _near(scale.means.sum(), scale.total, SAME_TOTAL) and not same_genes and not is_level:
+        # The atlas was normalised over its own genes, and the query has others.
         totals, as_given, total, factor = linear.with_genes(columns[shared]).row_summary().total, False, level, 1.0
     else:
         # Each cell gets the atlas's total if it had one; and in any case the shared genes get the atlas's level.
-        matched_total = _matched_total(scale.means[shared], shares[columns[shared]], common[shared])
-        as_given = not values.normalized and (
-            not has_total or _near(own_total, scale.total, SAME_TOTAL) or _near(own_total, matched_total, SAME_TOTAL)
-        )
+        as_given = is_level or (not values.normalized and (not has_total or _near(own_total, scale.total, SAME_TOTAL)))
         total = own_total if as_given else scale.total if has_total else TARGET_TOTAL
-        factor = (
-            1.0
-            if _near(total, level / share, SAME_LEVEL) or _near(total, matched_total, SAME_LEVEL)
-            else matched_total / total
-        )
+        factor = 1.0 if any(_near(total, guess, SAME_LEVEL) for guess in levelling) else levelling[1] / total
     if as_given and factor == 1 and np.isclose(linear.stored_base, scale.log_base):
         return values, columns
     if not scale.log_base:
@@ -102,8 +97,8 @@ def _gene_shares(matrix: Matrix) -> tuple[Floats, Floats]:
     return sums / max(sums.sum(), TINY), sums * sums / (squares + TINY)
 
 
-def _matched_total(means: NDArray[np.float32], shares: NDArray[np.float64], common: NDArray[np.bool_]) -> float:
-    """The total that gives the query's genes the atlas's level. Genes that all types have depend least on its types."""
+def _levelling_total(means: NDArray[np.float32], shares: NDArray[np.float64], common: NDArray[np.bool_]) -> float:
+    """From the genes that all types have, if there are enough."""
     telling = common & (shares > 0) & (means > 0)
     if telling.sum() < FEWEST_COMMON:
         return float(means.sum() / shares.sum())
@@ -115,7 +110,7 @@ def _padding(detected: Floats, common: NDArray[np.bool_], frozen: Frozen) -> NDA
 
     Only genes count that it has the cells and the depth to show.
     """
-    levels, seen = frozen.profiles.mean(axis=0), common & (detected > 0)
+    levels, seen = frozen.levels, common & (detected > 0)
     if not seen.any():
         return seen
     expected = np.minimum(levels * np.median(detected[seen] / levels[seen]), detected[seen].max())

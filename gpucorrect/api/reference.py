@@ -40,10 +40,10 @@ class Reference:
     """
 
     def __init__(self, contents: Contents) -> None:
-        self._contents = contents
+        self.contents = contents
 
     def __repr__(self) -> str:
-        genes, _, model = self._contents
+        genes, _, model = self.contents
         labels = " + ".join(f"{len(column.names):,}" for column in model.columns) or 0
         return f"Reference({len(genes[0]):,} genes, {model.frozen.points.shape[1]} dimensions, {labels} labels)"
 
@@ -84,7 +84,7 @@ class Reference:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file, which has a format version and holds no pickle. It appears whole or not at all."""
-        write_reference(path, self._contents)
+        write_reference(path, self.contents)
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
@@ -160,7 +160,7 @@ class Reference:
 
             params = {**input_params(batch_key, layer, normalize, None), "expression": expression, "rng": settings.seed}
             info = {"method": "canek", "mapped": True, **record(backend, params, values), **found.diagnostics}
-            info |= {"label_keys": self._contents.label_keys, "on_umap": mapped.picture is not None}
+            info |= {"label_keys": self.contents.label_keys, "on_umap": mapped.picture is not None}
             more = self._slots(query, key_added, mapped)
             more["var", f"{key_added}_corrected"] = np.isin(np.arange(query.n_vars), columns)
             results = Results(found.embedding, info, found.weights, genes, more)
@@ -168,7 +168,7 @@ class Reference:
 
     def _slots(self, query: AnnData, key: str, mapped: Mapped) -> Slots:
         """The labels and the UMAP. Labels that an earlier mapping wrote under `key` are removed."""
-        _, label_keys, model = self._contents
+        _, label_keys, model = self.contents
         earlier = {name: info for name, info in query.uns.items() if hasattr(info, "keys") and "mapped" in info}
         stale = ["", *(f"_{name}" for name in loaded(earlier.get(key, {}).get("label_keys", ())))]
         slots: Slots = {("obs", f"{key}_{kind}{suffix}"): None for suffix in stale for kind in ("label", "confidence")}
@@ -187,7 +187,7 @@ class Reference:
 
     def _model_for(self, query: AnnData, values: Expression, columns: Indices) -> Model:
         """A scaled query of a scaled atlas stays in its units: by its own record of them, or else the atlas's."""
-        model = self._contents.model
+        model = self.contents.model
         if values.scale != "scaled" or model.scaling is None:
             return model
         own = recorded_scaling(query, bool(values.summary.negative.any()))
@@ -195,7 +195,7 @@ class Reference:
 
     def _columns_of(self, query: AnnData) -> Indices:
         """Each of the atlas's genes among the query's, or -1."""
-        columns = match_genes(self._contents.genes, gene_names(query.var))
+        columns = match_genes(self.contents.genes, gene_names(query.var))
         self._check_matched(columns, query, "in")
         if unknown := query.n_vars - int((columns >= 0).sum()):
             logger.warning(
@@ -206,7 +206,7 @@ class Reference:
         return columns
 
     def _check_matched(self, columns: Indices, query: AnnData, how: str) -> None:
-        genes, pca_genes = self._contents.genes[0], self._contents.model.frozen.pca_genes
+        genes, pca_genes = self.contents.genes[0], self.contents.model.frozen.pca_genes
         matched = int((columns[pca_genes] >= 0).sum())
         if matched < FEWEST_MATCHED_SHARE * len(pca_genes):
             raise InputError(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,9 @@ from gpucorrect.methods.mapping.groups import averaging, head_of_each, kmeans
 from gpucorrect.methods.mapping.tuning import TUNING
 
 Array = NDArray[np.float32]
+
+EVERYWHERE = 0.9
+"""Of the groups, for a gene to be common."""
 
 
 class Scale(NamedTuple):
@@ -57,15 +61,28 @@ class Frozen:
     counts: Counts | None = None
     """Only if the atlas was corrected at the level of counts."""
 
+    @cached_property
+    def levels(self) -> Array:
+        """Each gene's mean over the groups."""
+        return self.profiles.mean(axis=0)
+
+    @cached_property
+    def common_genes(self) -> NDArray[np.bool_]:
+        """Those that are expected in any query, sorted or not."""
+        return np.count_nonzero(self.profiles > 0.1 * self.levels, axis=0) >= EVERYWHERE * len(self.profiles)
+
     def atlas(self, genes: Indices, n_more_dims: int) -> Atlas:
         """For the model of expression: some of the genes, and further dimensions in which the atlas lies at zero."""
-        centers = np.pad(averaging(self.groups) @ self.points, [(0, 0), (0, n_more_dims)])
+        centers, sizes = np.pad(averaging(self.groups) @ self.points, [(0, 0), (0, n_more_dims)]), np.bincount(self.groups)
         if self.counts is None:
-            return Atlas(centers, np.bincount(self.groups), self.profiles[:, genes])
+            return Atlas(centers, sizes, self.profiles.take(genes, axis=1))
         shares, detected, depths = self.counts
-        covered = np.maximum(shares[:, genes].sum(axis=1), np.float32(1e-6))
-        sizes = np.bincount(self.groups)
-        return Atlas(centers, sizes, shares[:, genes] / covered[:, None], detected * covered, depths * covered)
+        if len(genes) == shares.shape[1]:
+            return Atlas(centers, sizes, shares, detected, depths)
+        shares = shares.take(genes, axis=1)
+        covered = np.maximum(shares.sum(axis=1), np.float32(1e-6))
+        shares /= covered[:, None]
+        return Atlas(centers, sizes, shares, detected * covered, depths * covered)
 
     def scaled(self, means: Array, deviations: Array) -> "Frozen":
         """For a query whose genes are centred on `means` and divided by `deviations`."""

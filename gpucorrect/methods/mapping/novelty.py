@@ -50,7 +50,7 @@ class ClusterGenes:
         unexplained = squared_lengths(np, shifts - shifts @ basis @ basis.T) * n_genes / (n_genes - basis.shape[1])
         return np.maximum(unexplained / scatter - 1 / sizes, LEAST_SHIFT)
 
-    def familiarity(self, classifier: Classifier, components: Indices) -> Floats:
+    def familiarity(self, classifier: Classifier, components: Indices, trust: Floats) -> Floats:
         """For each cluster, the chance that the atlas has its type. `components` are those of the cells."""
         cells, sizes = np.flatnonzero(self.members >= 0), np.maximum(self.sizes, 1)
         entries = 1 / sizes[self.members[cells]], (self.members[cells], components[cells])
@@ -77,7 +77,7 @@ class ClusterGenes:
         excess = departures - TUNING.shared_departure * np.minimum(least[types], departures)
         of_batches = (squared_lengths(np, shifts) - shift_noise).clip(0) + self._medians(departures, votes)
         usual = TUNING.usual_departure + of_batches[self.batches] + noise / 2
-        return 1 / (1 + (excess / usual) ** TUNING.steepness)
+        return 1 / (1 + (excess / usual) ** TUNING.steepness * (1 + TUNING.distrust * (1 - trust)))
 
     def _median_shares(self, gaps: Floats, votes: Floats, n_types: Floats) -> Floats:
         """Shares of its batch's clusters that give their geometric median, in which no shift has one type's vote.

@@ -30,7 +30,7 @@ def project(
 
     `matrix` holds the PCA genes that are `present`, and each of `more` is those genes x directions.
     """
-    backend, n_cells, profiles = matrix.backend, matrix.shape[0], frozen.profiles[:, frozen.pca_genes] - frozen.mean
+    backend, n_cells, profiles = matrix.backend, matrix.shape[0], frozen.profiles.take(frozen.pca_genes, axis=1) - frozen.mean
     own = OWN_WEIGHT * _own_directions(matrix, frozen.loadings[present], design, seed)
     parts = [np.hstack([_completed(frozen.loadings, present, profiles), own]), *more]
     loadings, ends = np.hstack(parts), np.cumsum([0] + [part.shape[1] for part in parts])
@@ -40,7 +40,7 @@ def project(
     )
     points = backend.xp.empty((n_cells + len(frozen.points), ends[1]), np.float32)
     points[:n_cells] = scores[:, : ends[1]]
-    points[n_cells:] = backend.asarray(np.hstack([frozen.points, (profiles[:, present] @ own)[frozen.groups]]))
+    points[n_cells:] = backend.asarray(np.hstack([frozen.points, (profiles.compress(present, axis=1) @ own)[frozen.groups]]))
     return points, [scores[:, span].copy() for span in between(ends[1:])]
 
 
@@ -48,8 +48,9 @@ def _own_directions(matrix: Matrix, known: Array, design: Design, seed: int) -> 
     _, loadings, variance = map(
         matrix.backend.to_host, fit_pca(matrix, design.sample(OWN_SAMPLE), OWN_COMPONENTS, seed)
     )
-    spread, basis = (loadings * np.sqrt(variance)).astype(np.float64), np.linalg.qr(known.astype(np.float64))[0]
-    directions, sizes, _ = np.linalg.svd(spread - basis @ (basis.T @ spread), full_matrices=False)
+    spread, known = (loadings * np.sqrt(variance)).astype(np.float64), known.astype(np.float64)
+    explained = known @ (np.linalg.pinv(known.T @ known, hermitian=True) @ (known.T @ spread))
+    directions, sizes, _ = np.linalg.svd(spread - explained, full_matrices=False)
     real = sizes[:OWN_DIMS] ** 2 > ABOVE_NOISE * variance[-1] + 1e-6 * variance[0]
     return directions[:, :OWN_DIMS][:, real].astype(np.float32)
 

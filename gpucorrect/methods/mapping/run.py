@@ -58,7 +58,7 @@ def map_cells(matrix: Matrix, present: NDArray[np.bool_], model: Model, design: 
     if model.classifiers:
         genes = cluster_genes(matrix, frozen.mean[present], design, clusters, batches)
         transfers = [Transfer(backend, *pair, design) for pair in zip(model.classifiers, variates, strict=True)]
-        labels = _labelled(transfers, model.columns, genes, found.embedding, sp.diags(1.0 * is_cell) @ weights)
+        labels = _labelled(transfers, model.columns, genes, found, sp.diags(1.0 * is_cell) @ weights)
         del transfers, variates
 
     # A type that the atlas lacks lands on a known one, and must not be given that one's genes.
@@ -72,16 +72,17 @@ def map_cells(matrix: Matrix, present: NDArray[np.bool_], model: Model, design: 
 
 
 def _labelled(
-    transfers: list[Transfer], columns: list[Column], genes: ClusterGenes, embedding: Dense, weights: sp.csr_matrix
+    transfers: list[Transfer], columns: list[Column], genes: ClusterGenes, correction: Correction, weights: sp.csr_matrix
 ) -> list[Labelled]:
     """`weights` are cells x clusters, and empty for empty droplets, which so get no confidence."""
-    labelled = {}
+    labelled, trust = {}, correction.diagnostics["clusters"]["trust"].to_numpy()
     for number, transfer in enumerate(transfers):
         classifier, own = transfer.classifier, {i: one for i, one in enumerate(columns) if one.classifier == number}
-        fit = transfer.fit(embedding, genes.shift_variances(classifier))
+        fit = transfer.fit(correction.embedding, genes.shift_variances(classifier))
         found = transfer.classify(fit, [column.of_components for column in own.values()])
         strayed = found.distances / (TUNING.stray * classifier.reach[found.components]).astype(np.float64)
-        known = (weights @ genes.familiarity(classifier, found.components)).clip(0, 1) / (1 + strayed**TUNING.steepness)
+        known = (weights @ genes.familiarity(classifier, found.components, trust)).clip(0, 1)
+        known /= 1 + strayed**TUNING.steepness
         for (position, column), odds in zip(own.items(), found.odds, strict=True):
             chances = (part.astype(np.float32) for part in (known * calibrated(column.line, odds), 1 - known))
             labelled[position] = Labelled(column.of_components[found.components], *chances)

@@ -39,12 +39,14 @@ class Tuning:
     """Directions in which the cells of a label vary most. A cluster that departs along them is not new."""
     full_vote: int = 25
     """A cluster of fewer cells has less say in its batch's shift."""
-    usual_departure: float = 0.01
+    usual_departure: float = 0.005
     """How far a known type may lie from the atlas with no batch effect: squared, over a cell's scatter."""
     shared_departure: float = 0.7
     """The share that is forgiven of what even a label's best cluster shows. At 1, a label's only cluster is known."""
     steepness: float = 4.0
     """The odds of a new type grow as this power of the departure."""
+    distrust: float = 3.0
+    """And they are 1 plus this times as high for a cluster that Canek found no trusted pair for."""
 
     # Spread and picture
     regions: int = 30
