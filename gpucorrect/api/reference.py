@@ -179,7 +179,10 @@ class Reference:
             slots["obs", f"{key}_confidence{suffix}"] = confidence
         slots["obs", f"{key}_novelty"] = mapped.labels[0].novelty if mapped.labels else None
         if mapped.picture is not None:
-            if PICTURE in query.obsm and not any(loaded(info.get("on_umap")) for info in earlier.values()):
+            replaced = f"{PICTURE}_unmapped" in query.obsm or any(
+                loaded(one.get("on_umap")) for one in earlier.values()
+            )
+            if PICTURE in query.obsm and not replaced:
                 logger.info("The query's own %s is kept as %s_unmapped.", PICTURE, PICTURE)
                 slots["obsm", f"{PICTURE}_unmapped"] = query.obsm[PICTURE].copy()
             slots["obsm", PICTURE] = mapped.picture

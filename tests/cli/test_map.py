@@ -64,3 +64,20 @@ def test_refusals(line, message, run):
     Path("notes.txt").write_text("notes")
     assert message in run(f"map {line}", 3).stderr
     assert not Path("out.h5ad").exists()
+
+
+def test_an_atlas_of_another_method_with_a_report(parts, save, run):
+    atlas, query = parts
+    atlas.obs["broad"], atlas.obsm["X_umap"] = atlas.obs["cell_type"] == "type0", atlas.obsm["X_pca"][:, :2]
+    atlas.obsm["X_other"] = gpucorrect.canek(atlas, copy=True).obsm["X_canek"]
+    save(atlas, "other.h5ad")
+    options = "--basis X_other --atlas-layer spliced --label-key cell_type --label-key broad"
+    run(f"map other.h5ad query.h5ad -o out.h5ad {options} --report page.html --save-reference saved.npz")
+    run("map saved.npz query.h5ad -o again.h5ad")
+    out, again = read_input("out.h5ad"), read_input("again.h5ad")
+    assert (out.obs["canek_label"].astype(str) == query.obs["cell_type"].astype(str)).mean() > 0.9
+    assert list(out.obs["canek_label_broad"]) == list(again.obs["canek_label_broad"])
+    np.testing.assert_array_equal(out.obsm["X_umap"], again.obsm["X_umap"])
+    assert "Reference mapping report" in Path("page.html").read_text("utf-8")
+    assert "Leave out --basis" in run("map saved.npz query.h5ad -o out.h5ad --basis X_other", 2).stderr
+    assert "would change the input" in run("map saved.npz query.h5ad -o out.h5ad --report saved.npz", 3).stderr

@@ -58,7 +58,7 @@ def test_a_result_of_format_1_makes_a_reference_and_can_be_corrected_again():
     adata = format_1().copy()
     query = ad.AnnData(adata.X, obs=adata.obs, var=adata.var)
     mapped = Reference.from_adata(adata, label_key="cell_type").map(query, copy=True)
-    assert (mapped.obs["canek_label"].astype(str) == adata.obs["cell_type"].astype(str)).mean() > 0.85
+    assert (mapped.obs["canek_label"].astype(str) == adata.obs["cell_type"].astype(str)).mean() > 0.95
     keys = [adata.obs[key].to_numpy() for key in ("cell_type", "batch")]
     wanted = pd.DataFrame(adata.layers["canek"]).groupby(keys[0]).mean()
     gap, before = (

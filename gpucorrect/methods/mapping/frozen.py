@@ -73,7 +73,10 @@ class Frozen:
 
     def atlas(self, genes: Indices, n_more_dims: int) -> Atlas:
         """For the model of expression: some of the genes, and further dimensions in which the atlas lies at zero."""
-        centers, sizes = np.pad(averaging(self.groups) @ self.points, [(0, 0), (0, n_more_dims)]), np.bincount(self.groups)
+        centers, sizes = (
+            np.pad(averaging(self.groups) @ self.points, [(0, 0), (0, n_more_dims)]),
+            np.bincount(self.groups),
+        )
         if self.counts is None:
             return Atlas(centers, sizes, self.profiles.take(genes, axis=1))
         shares, detected, depths = self.counts

@@ -34,5 +34,6 @@ def place_on_picture(
             weights = weights * xp.where(agree, np.float32(1), np.float32(OTHER_LABEL))
         kin = weights[:, None] * (squared_lengths(xp, spots[:, None] - spots[:, :, None]) < reach)
         island = xp.take_along_axis(kin, kin.sum(axis=2).argmax(axis=1)[:, None, None], axis=1)[:, 0]
-        places[tile] = backend.to_host(weighted_mean(normalized(island), spots)[:, 0])
+        # The nearest counts for most, or all cells would draw in to the middle of their island.
+        places[tile] = backend.to_host(weighted_mean(normalized(island * by_rank), spots)[:, 0])
     return places

@@ -72,7 +72,11 @@ def map_cells(matrix: Matrix, present: NDArray[np.bool_], model: Model, design: 
 
 
 def _labelled(
-    transfers: list[Transfer], columns: list[Column], genes: ClusterGenes, correction: Correction, weights: sp.csr_matrix
+    transfers: list[Transfer],
+    columns: list[Column],
+    genes: ClusterGenes,
+    correction: Correction,
+    weights: sp.csr_matrix,
 ) -> list[Labelled]:
     """`weights` are cells x clusters, and empty for empty droplets, which so get no confidence."""
     labelled, trust = {}, correction.diagnostics["clusters"]["trust"].to_numpy()

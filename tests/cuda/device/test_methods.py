@@ -190,9 +190,22 @@ def test_scaeqn_takes_and_gives_gpu_arrays(gpu, flavor):
 def test_a_reference_made_on_the_gpu_maps_as_on_the_cpu(gpu, tmp_path):
     whole = batches()
     atlas, query = (whole[mask].copy() for mask in (whole.obs["batch"] != "batch2", whole.obs["batch"] == "batch2"))
+    atlas.obsm["X_umap"] = 10.0 * np.column_stack(np.divmod(atlas.obs["cell_type"].cat.codes, 2))
     gpucorrect.Reference.from_adata(canek(on_gpu(atlas)), label_key="cell_type").save(tmp_path / "reference")
     reference = gpucorrect.Reference.load(tmp_path / "reference")
     expected, result = reference.map(query, device="cpu", copy=True), reference.map(on_gpu(query), copy=True)
     assert (device_of(result.obsm["X_canek"]), device_of(result.layers["canek"])) == ("cpu", "cuda:0")
     assert np.corrcoef(correction(result).ravel(), correction(expected).ravel())[0, 1] > 0.95
     assert (result.obs["canek_label"] == expected.obs["canek_label"]).mean() > 0.95
+    assert np.median(np.abs(result.obs["canek_confidence"] - expected.obs["canek_confidence"])) < 0.02
+    assert np.isclose(result.obsm["X_umap"], expected.obsm["X_umap"], atol=1e-3).all(axis=1).mean() > 0.95
+
+
+def test_an_uncorrected_scaled_atlas_on_the_gpu(gpu):
+    whole = batches()
+    atlas, query = (whole[whole.obs["batch"] == name].copy() for name in ("batch0", "batch2"))
+    values = log_normalized(atlas.X)
+    atlas.var["mean"], atlas.var["std"] = values.mean(axis=0), values.std(axis=0) + 1e-3
+    atlas.X = cp.asarray(((values - atlas.var["mean"].to_numpy()) / atlas.var["std"].to_numpy()).astype(np.float32))
+    gpucorrect.Reference.from_adata(atlas, label_key="cell_type").map(query, device="cuda")
+    assert (query.obs["canek_label"].astype(str) == query.obs["cell_type"].astype(str)).mean() > 0.9

@@ -1,7 +1,6 @@
 """Mapping new batches onto a frozen atlas."""
 
 import zipfile
-from functools import cache
 from pathlib import Path
 
 import anndata as ad
@@ -9,32 +8,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from canek_helpers import dense, log_normalized, mixing, simulated
+from mapping_helpers import atlas, everything, query, reference, right
 
 import gpucorrect
 from gpucorrect import Reference
 from gpucorrect.errors import InputError
-
-
-def everything():
-    return simulated(3200, n_batches=4, n_genes=800, n_types=5)
-
-
-@cache
-def atlas(without=""):
-    adata = everything()
-    adata = adata[(adata.obs["batch"] != "batch3") & (adata.obs["cell_type"] != without)].copy()
-    gpucorrect.canek(adata)
-    return adata
-
-
-@cache
-def reference(without=""):
-    return Reference.from_adata(atlas(without), label_key="cell_type")
-
-
-def query():
-    adata = everything()
-    return adata[adata.obs["batch"] == "batch3"].copy()
 
 
 def mixing_with_atlas(mapped):
@@ -46,7 +24,8 @@ def mixing_with_atlas(mapped):
 def test_left_out_batch_mixes_as_in_joint_integration():
     joint = gpucorrect.canek(everything(), copy=True)
     together = mixing(joint.obsm["X_canek"], joint.obs["batch"] == "batch3", joint.obs["cell_type"])
-    assert mixing_with_atlas(reference().map(query(), copy=True)) > together - 0.05
+    # Over 1, cells would avoid their own batch, as they do where they crowd into the middle of their type.
+    assert min(together, 1) - 0.05 < mixing_with_atlas(reference().map(query(), copy=True)) < 1.1
 
 
 def test_expression_moves_onto_the_atlas():
@@ -86,8 +65,8 @@ def test_missing_and_unknown_genes():
 
 def test_too_few_genes_match():
     adata = query()
-    adata.var_names = adata.var_names.str.upper()
-    with pytest.raises(InputError, match=r"Only 0 of the 800 genes.*'gene0'.*'GENE0'"):
+    adata.var_names = adata.var_names.str.replace("gene", "probe")
+    with pytest.raises(InputError, match=r"Only 0 of the 800 genes.*'gene0'.*'probe0'"):
         reference().map(adata)
     assert "canek" not in adata.uns
 
@@ -121,16 +100,26 @@ def test_reference_from_a_saved_atlas(tmp_path):
     )
 
 
-def test_format_1_still_opens():
-    frozen = Reference.load(Path(__file__).with_name("format1.npz"))
+@pytest.mark.parametrize("name", ["format1.npz", "format2.npz"])
+def test_earlier_formats_open_whole_and_can_be_saved_again(name, tmp_path):
+    frozen = Reference.load(path := Path(__file__).with_name(name))
+    with np.load(path) as stored:
+        assert frozen.contents.model.columns[0].names.tolist() == stored["labels"].tolist()
+        for part in ("points", "loadings", "profiles"):
+            np.testing.assert_array_equal(getattr(frozen.contents.model.frozen, part), stored[part])
     adata = simulated(450, n_genes=60, n_types=2, depth=3000)
-    adata = frozen.map(adata[adata.obs["batch"] == "batch2"].copy(), copy=True)
-    assert (adata.obs["canek_label"].astype(str) == adata.obs["cell_type"].astype(str)).mean() > 0.9
+    adata = adata[adata.obs["batch"] == "batch2"].copy()
+    frozen.save(tmp_path / "again")
+    first, second = (one.map(adata, copy=True) for one in (frozen, Reference.load(tmp_path / "again")))
+    assert right(first).mean() > 0.9
+    assert first.obs["canek_confidence"].median() > 0.9
+    assert ("ratios" in first.uns["canek"]["model"]) == (name == "format2.npz")
+    pd.testing.assert_frame_equal(first.obs, second.obs)
 
 
 def test_files_that_are_not_references(tmp_path):
-    np.savez(tmp_path / "newer.npz", gpucorrect_reference_format=3, written_by="9.0")
-    with pytest.raises(InputError, match=r"format 3, from gpucorrect 9\.0"):
+    np.savez(tmp_path / "newer.npz", gpucorrect_reference_format=4, written_by="9.0")
+    with pytest.raises(InputError, match=r"format 4, from gpucorrect 9\.0"):
         Reference.load(tmp_path / "newer.npz")
     reference().save(tmp_path / "cut")
     (tmp_path / "cut").write_bytes((tmp_path / "cut").read_bytes()[:5000])
@@ -140,10 +129,16 @@ def test_files_that_are_not_references(tmp_path):
             Reference.load(tmp_path / name)
 
 
-def test_atlas_must_be_corrected_from_expression():
-    with pytest.raises(InputError, match="no correction of genes"):
-        Reference.from_adata(everything())
-    with pytest.raises(InputError, match="not with basis="):
-        Reference.from_adata(gpucorrect.canek(atlas(), basis="X_canek", key_added="again", copy=True), key="again")
-    with pytest.raises(InputError, match=r"700 genes.*removed or renamed"):
-        Reference.from_adata(atlas()[:, :100].copy())
+def test_the_order_of_cells_changes_no_result():
+    adata, order = query(), np.random.default_rng(0).permutation(query().n_obs)
+    plain, shuffled = (reference().map(one, copy=True) for one in (adata, adata[order].copy()))
+    np.testing.assert_allclose(shuffled.obsm["X_canek"], plain.obsm["X_canek"][order], atol=1e-3)
+    pd.testing.assert_frame_equal(shuffled.obs, plain.obs.iloc[order], atol=1e-3)
+
+
+def test_a_query_on_disk_gives_the_same(tmp_path):
+    query().write_h5ad(tmp_path / "query.h5ad")
+    saved = ad.read_h5ad(tmp_path / "query.h5ad", backed="r")
+    reference().map(saved)
+    saved.file.close()
+    pd.testing.assert_frame_equal(saved.obs, reference().map(query(), copy=True).obs, check_index_type=False)

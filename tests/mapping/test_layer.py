@@ -73,7 +73,7 @@ def test_an_atlas_that_was_cut_to_some_genes_after_normalising(scale):
     assert error(query, atlas(scale, 150)) < 1.1 * error(alike, atlas(scale, 150)) < 0.55
 
 
-def test_a_scaled_atlas_takes_only_a_scaled_query():
+def test_a_scaled_atlas_with_no_record_takes_only_a_scaled_query():
     whole = simulated(2400, n_batches=4, n_genes=500)
     sc.pp.normalize_total(whole)
     whole.X = sc.pp.scale(np.log1p(whole.X.toarray()))
