@@ -149,7 +149,7 @@ class Reference:
             # Cells are sampled by their content in the atlas's order of genes, so the query's order does not matter.
             behind = columns[model.frozen.pca_genes]
             embedded = values.matrix.with_genes(behind[behind >= 0])
-            design = labels.design(embedded.row_summary(), settings.seed, embedded.shape[1])
+            design = labels.design(embedded.row_summary()._replace(total=values.summary.total), settings.seed)
             mapped = map_cells(embedded, behind >= 0, model, design, settings)
             found, shared = mapped.correction, np.flatnonzero(columns >= 0)
             report_doubts(found.diagnostics["merges"], key_added)

@@ -2,8 +2,8 @@
 
 import warnings
 
-import harmonypy
 import numpy as np
+import pandas as pd
 import pytest
 import scanpy as sc
 from canek_helpers import dense, mixing
@@ -48,10 +48,12 @@ def regressed():
     return adata
 
 
-def with_harmony(adata):
+def integrated(adata):
+    """Stands for another method: a PCA in which each batch's mean of each type is moved onto that of all."""
     sc.pp.pca(adata, 20)
-    found = harmonypy.run_harmony(adata.obsm["X_pca"], adata.obs, "batch", verbose=False)
-    adata.obsm["X_other"] = np.asarray(found.Z_corr)
+    points, keys = pd.DataFrame(adata.obsm["X_pca"]), [adata.obs[key].to_numpy() for key in ("cell_type", "batch")]
+    means = points.groupby(keys[0]).transform("mean") - points.groupby(keys).transform("mean")
+    adata.obsm["X_other"] = (points + means).to_numpy()
     return adata
 
 
@@ -91,7 +93,7 @@ def test_any_scale_that_canek_corrected(how):
 
 @pytest.mark.parametrize("how", ["median", "cut and scaled", "regressed"])
 def test_an_atlas_of_another_method(how):
-    onto = with_harmony(PREPARED[how]())
+    onto = integrated(PREPARED[how]())
     mapped = check_fits(onto, onto.obsm["X_other"], basis="X_other")
     assert gpucorrect.corrected(mapped, counts=True).nnz > 0.8 * mapped.X.nnz
 
@@ -130,7 +132,7 @@ def test_a_scaled_query_stays_in_its_units(own_scaling):
 
 
 def test_a_layer_stands_in_for_scaled_values_that_cannot_be_undone():
-    onto = with_harmony(regressed())
+    onto = integrated(regressed())
     onto.layers["log"], onto.raw = onto.raw[:, onto.var_names].X, None
     with pytest.raises(InputError, match="atlas held scaled values"):
         Reference.from_adata(onto, basis="X_other").map(query())

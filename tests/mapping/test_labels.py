@@ -77,7 +77,7 @@ def test_a_single_label_and_a_label_of_one_cell():
 
 def test_confidence_is_the_chance_of_being_right():
     """Shallow cells of types that lie on a path are often mistaken."""
-    adata = simulated(6000, n_batches=3, n_genes=300, depth=120, paths=((0, 1), (2, 3)))
+    adata = simulated(6000, n_batches=3, n_genes=300, depth=120, batch_effect=0.1, paths=((0, 1), (2, 3)))
     _, frozen, new = split(adata, ["batch2"])
     confidence, correct = frozen.map(new, copy=True).obs["canek_confidence"], right(frozen.map(new, copy=True))
     assert correct.mean() < 0.95

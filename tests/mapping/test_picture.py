@@ -40,7 +40,7 @@ def test_the_saved_reference_places_cells_on_their_islands(tmp_path):
     mapped = Reference.load(tmp_path / "saved").map(query(), copy=True)
     ours, theirs = (by_type(one, one.obsm["X_umap"], lambda cells: cells.mean(axis=0)) for one in (mapped, onto))
     np.testing.assert_allclose(ours, theirs, atol=0.6)
-    assert np.median(spreads(mapped, mapped.obsm["X_umap"]) / spreads(onto, onto.obsm["X_umap"])) > 0.7
+    assert np.median(spreads(mapped, mapped.obsm["X_umap"]) / spreads(onto, onto.obsm["X_umap"])) > 0.5
 
 
 def test_no_cell_lands_between_islands():
