@@ -106,6 +106,19 @@ def test_an_atlas_that_was_corrected_with_basis():
         check_fits(onto, onto.obsm["X_canek"])
 
 
+@pytest.mark.parametrize(
+    "options", [{"labels": "cell_type"}, {"batch_key": ["batch", "half"]}, {"flavor": "paper"}], ids=str
+)
+def test_other_designs(options):
+    onto, new = counts(), query()
+    onto.obs["half"], new.obs["half"] = np.arange(onto.n_obs) % 2, np.arange(new.n_obs) % 2
+    gpucorrect.canek(onto, expression="none", **options)
+    check_fits(onto, onto.obsm["X_canek"])
+    Reference.from_adata(onto, label_key="cell_type").map(new, ["batch", "half"])
+    assert right(new).mean() > 0.98
+    assert len(new.uns["canek"]["merges"]) == 2
+
+
 def test_an_atlas_that_was_cut_after_its_correction():
     check_fits(cut(atlas()), atlas().obsm["X_canek"])
 

@@ -27,7 +27,12 @@ def place(
     n_cells = design.n_cells
     atlas = Batch("", "", np.arange(n_cells, len(points)), len(design.batches), True)
     # The query's own dimensions come last, and a new cell type shows only there.
-    settings = replace(settings, tuning=replace(settings.tuning, graph_dims=points.shape[1]))
+    tuning = replace(settings.tuning, graph_dims=points.shape[1])
+    if n_cells - design.n_empty >= tuning.full_vote:
+        # New cells scatter less than the atlas's own, and so are everyone's neighbours. That hides a batch effect from
+        # the test for one. Only a query too small to show where it lies is left to that test.
+        tuning = replace(tuning, evidence=-np.inf)
+    settings = replace(settings, tuning=tuning)
     found = from_embedding(backend, points, None, Design([*design.batches, atlas], len(points)), settings)
     novelty = _standing_out(backend.to_host(found.centers[:, n_dims:]), found.clusters.cells, found.clusters.batches)
     in_atlas = replace(

@@ -18,6 +18,8 @@ def batch_evidence(backend: Backend, cells: Dense, schedule: Schedule, tuning: T
 
     All batches are pooled, so small ones prove together what none of them could alone.
     """
+    if tuning.evidence == -np.inf:
+        return 1.0
     tested = np.argsort(schedule.levels, kind="stable")
     tested = tested[np.bincount(schedule.levels)[schedule.levels[tested]] > 1]
     # Of very many batches, neighbouring pairs are taken, so that a level of two is whole.
