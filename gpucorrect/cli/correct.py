@@ -11,7 +11,6 @@ import click
 import gpucorrect
 from gpucorrect.cli.files import Files
 from gpucorrect.cli.options import PATH, given, shared_options
-from gpucorrect.errors import InputError
 from gpucorrect.io.atomic import REFERENCE, REPORT
 
 
@@ -44,13 +43,18 @@ from gpucorrect.io.atomic import REFERENCE, REPORT
 @click.option("--learning-rate", type=float, help="scAEQN: the optimiser's step size.")
 @click.option("--tolerance", type=float, help="scAEQN: the stopping rule's threshold.")
 @click.option("--report", type=PATH, help="Write an HTML report here.")
-@click.option("--label-key", metavar="COLUMN", help="Cell types, for the report and the saved reference only.")
+@click.option(
+    "--label-key",
+    multiple=True,
+    metavar="COLUMN",
+    help="Cell types, for the report and the saved reference only. The reference takes several, the report the first.",
+)
 @click.option("--save-reference", type=PATH, help="Save a reference here, for `gpucorrect map`.")
 def correct(
     method: str,
     all_genes: bool,
     report: Path | None,
-    label_key: str | None,
+    label_key: tuple[str, ...],
     save_reference: Path | None,
     **options: Any,
 ) -> None:
@@ -62,16 +66,14 @@ def correct(
     files, options = Files.take_from(options), given(options)
     if all_genes and "mask_var" in options:
         raise click.UsageError("Give --mask-var or --all-genes, not both.")
-    if save_reference is not None and (method != "canek" or "basis" in options):
-        raise click.UsageError("--save-reference needs Canek's own PCA: --method canek, without --basis.")
-    if label_key is not None and report is None and save_reference is None:
+    if label_key and report is None and save_reference is None:
         raise click.UsageError(
             "--label-key serves --report and --save-reference. To guide the correction, use --labels."
         )
     options |= {"mask_var": None} if all_genes else {}
 
     with files.checked("correct", also_writes=[(report, REPORT), (save_reference, REFERENCE)]) as facts:
-        from gpucorrect.api.options import listed
+        from gpucorrect.api.batches import read_column
         from gpucorrect.cli.job import Job
 
         function, key = getattr(gpucorrect, method), options.get("key_added", method)
@@ -79,15 +81,15 @@ def correct(
             raise click.UsageError(f"--{foreign[0].replace('_', '-')} is not an option of --method {method}.")
         options["keep_genes"] = files.kept_genes()
         job = Job.read(files, options)
-        if label_key is not None and label_key not in (columns := job.adata.obs.columns):
-            raise InputError(f"--label-key: {label_key!r} is not a column of obs. The columns are: {listed(columns)}.")
+        for column in label_key:
+            read_column(job.adata, column, "--label-key", allow_missing=True)
         on_embedding = "basis" in options
         holds_matrix = method == "canek" and options.get("flavor") == "paper" and not on_embedding
         sides: dict[Path, Callable[[Path], Any]] = {}
         if save_reference is not None:
-            freeze = partial(gpucorrect.Reference.from_adata, job.adata, key=key, label_key=label_key)
+            freeze = partial(gpucorrect.Reference.from_adata, job.adata, key=key, **given({"label_key": label_key}))
             sides[save_reference] = lambda draft: freeze().save(draft)
         if report is not None:
-            keys = {"batch_key": options.get("batch_key", "batch"), "label_key": label_key}
+            keys = {"batch_key": options.get("batch_key", "batch"), "label_key": next(iter(label_key), None)}
             sides[report] = partial(gpucorrect.report.write_report, job.adata, **keys)
         facts |= job.run(partial(function, **options), key, sides=sides, lazy=on_embedding, holds_matrix=holds_matrix)

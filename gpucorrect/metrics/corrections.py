@@ -48,6 +48,7 @@ def merge_tables(stored: Stored, labels: Labels | None) -> tuple[pd.DataFrame, p
     if labels is not None and (moves := stored.moves(stored.key)) and len(clusters):
         votes = (moves[0].T @ one_hot(labels.codes)).toarray()
         clusters["label"] = np.where(votes.max(axis=1) > 0, np.array(labels.names)[votes.argmax(axis=1)], "")
+    clusters = clusters[clusters["merge"] >= 0]  # the others are of a whole study or chemistry
     names = [
         f"{batch} ({level})" if level else str(batch)
         for batch, level in zip(merges["batch"], merges["level"], strict=True)

@@ -34,7 +34,7 @@ def design_findings(comparison: Comparison, table: pd.DataFrame) -> Iterator[Fin
             "protect a biological one with within=.",
         )
     for stored in comparison.corrections:
-        yield from _single_batches(stored, {column.labels.title for column in confounded})
+        yield from _inseparable(stored, confounded)
     for name in comparison.names:
         for title in (column.labels.title for column in comparison.design if column.role in ("batch", "other")):
             before, after = (table.attrs["design"][row].get(title, np.nan) for row in (UNCORRECTED, name))
@@ -91,12 +91,15 @@ def _coincide(first: Column, second: Column) -> bool:
     return second.role in ("batch", "other") and min(explained_share(cells), explained_share(cells.T)) >= CONFOUNDED
 
 
-def _single_batches(stored: Stored, already_named: set[str]) -> Iterator[Finding]:
-    """Where other levels share their batches, or several columns make the levels."""
-    keys, levels = key_list(stored.param("within")), stored.info.get("levels")
-    if levels is not None and not (len(keys) == 1 and keys[0] in already_named) and not levels["separable"].all():
+def _inseparable(stored: Stored, confounded: list[Column]) -> Iterator[Finding]:
+    """The levels that the method could not judge, and that no finding on a `confounded` column names."""
+    if (levels := stored.info.get("levels")) is None:
+        return
+    keys = key_list(stored.param("within"))
+    named = (levels["n_batches"] == 1) & any(keys == [column.labels.title] for column in confounded)
+    if len(names := levels["level"][~levels["separable"] & ~named]):
         yield Finding(
             "warning",
-            f"In {listed([f'X_{stored.key}'])}, a level of {listed(keys)} has a single batch.",
-            f"For {listed(levels['level'][~levels['separable']])}, nothing can tell its effect from its batch's.",
+            f"In {listed([f'X_{stored.key}'])}, a level of {listed(keys)} cannot be told from its batches.",
+            f"For {listed(names)}, the difference from the other levels was kept whole, with any batch effect in it.",
         )

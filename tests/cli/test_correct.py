@@ -234,3 +234,18 @@ def test_needs_are_checked_before_any_pass(scarce, counts, save, run, monkeypatc
     summary = json.loads(Path("summary.json").read_text())
     assert (summary["status"], summary["exit_code"]) == ("failed", 5)
     assert f"of {scarce}, and 0.1 MiB is free" in summary["error"]
+
+
+def test_labels_and_strength_reach_the_library(run, save, counts):
+    save(counts, "in.h5ad")
+    run("correct in.h5ad -o out.h5ad --labels cell_type --strength 0.5 --label-key cell_type --report page.html")
+    expected = gpucorrect.canek(counts, labels="cell_type", strength=0.5, copy=True)
+    np.testing.assert_allclose(ad.read_h5ad("out.h5ad").obsm["X_canek"], expected.obsm["X_canek"], atol=1e-4)
+    assert "was guided by the labels" in Path("page.html").read_text(encoding="utf-8")
+
+
+def test_a_corrected_embedding_is_saved_as_a_reference_with_several_labels(run, save, counts):
+    save(counts, "in.h5ad")
+    run("correct in.h5ad -o out.h5ad --basis X_pca --save-reference r.npz --label-key cell_type --label-key batch")
+    run("map r.npz in.h5ad -o mapped.h5ad")
+    assert {"canek_label", "canek_label_batch"} <= set(ad.read_h5ad("mapped.h5ad").obs)

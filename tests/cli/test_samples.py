@@ -5,6 +5,7 @@ from pathlib import Path
 
 import anndata as ad
 import numpy as np
+import pandas as pd
 import pytest
 
 import gpucorrect
@@ -22,6 +23,19 @@ def study(run):
         ad.AnnData(part.X, obs=part.obs[[]], var=part.var[[]]).write_h5ad(f"study/{batch}.h5ad")
     Path("study/sheet.csv").write_text("\n".join(lines))
     return ad.concat(parts)
+
+
+def test_a_nested_design_reaches_the_summary_and_the_report(run, study):
+    sheet = pd.read_csv("study/sheet.csv", dtype=str).assign(site=["north", "north", "south", "south"])
+    sheet.to_excel("study/sheet.xlsx", index=False)
+    run(
+        "correct --samples study/sheet.xlsx -o out.h5ad --batch-key site --batch-key sample --within condition "
+        "--summary s.json --report page.html"
+    )
+    levels = ad.read_h5ad("out.h5ad").uns["canek"]["levels"]
+    pd.testing.assert_frame_equal(pd.DataFrame(json.loads(Path("s.json").read_text())["levels"]), levels, False, False)
+    page = Path("page.html").read_text(encoding="utf-8")
+    assert all(words in page for words in ("Differences between levels", "north (2), south (2)", "is confounded"))
 
 
 def test_the_sheet_gives_the_result_of_the_library(run, study):

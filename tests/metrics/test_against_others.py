@@ -109,7 +109,7 @@ def test_shares_match_scikit_learn_neighbors(adata):
     assert table.loc["X_clean", "purity"] == pytest.approx(np.mean([same[labels == t].mean() for t in set(labels)]))
 
     adata = adata.copy()
-    adata.obsm["X_clean"] = after = after[:, :4]
+    adata.obsm["X_clean"] = after = after * np.repeat([1, 0.01], 4)
     kept = [
         len(set(a) & set(b)) / 15
         for members in adata.obs.groupby("batch").indices.values()

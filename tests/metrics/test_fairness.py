@@ -33,6 +33,15 @@ def test_neighbours_are_kept_from_each_methods_own_input(rivals, before):
     assert own == metrics.compare(rivals, [], before="X_pca", label_key="cell_type").attrs["purity"]["uncorrected"]
 
 
+@pytest.mark.parametrize("options", [{"labels": "cell_type"}, {"batch_key": ["study", "batch"]}, {"strength": 2}])
+def test_the_input_is_recovered_whatever_the_options(options):
+    adata = gpucorrect.datasets.simulate(800, 4, n_genes=200, n_types=3)
+    adata.obs["study"] = adata.obs["batch"].cat.codes // 2
+    adata.obsm["X_pca"] = np.log1p(adata.X[:, np.argsort(-adata.X.getnnz(axis=0))[:12]].toarray())
+    gpucorrect.canek(adata, basis="X_pca", expression="none", **options)
+    pd.testing.assert_frame_equal(metrics.compare(adata), metrics.compare(adata, before="X_pca"), atol=2e-3)
+
+
 def test_an_unknown_input_leaves_the_score_empty(rivals):
     adata = rivals.copy()
     adata.obsm["X_short"], adata.obsm["X_turned"] = adata.obsm["X_rival"][:, :8], adata.obsm["X_rival"][:, ::-1]

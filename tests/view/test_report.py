@@ -179,6 +179,8 @@ def test_the_levels_of_within_are_reported(study, tmp_path):
     assert (found.tone, "91% for 'ill', 37% for 'well'" in found.detail) == ("note", True)
     write_report(study, tmp_path / "report.html")
     assert "well337%" in Page(tmp_path / "report.html").text
+    info["levels"]["separable"] = [True, False]
+    assert said(study)[0].detail.startswith("For 'well', the difference from the other levels was kept whole")
     study.obs["condition"] = np.where(study.obs["batch"] == "a", "well", "ill")
     found = headlines(study)[CONFOUNDED]
     assert (found.tone, "single batch in 'well'" in found.detail) == ("warning", True)
