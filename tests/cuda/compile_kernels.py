@@ -12,7 +12,7 @@ from pathlib import Path
 from cuda.bindings import nvrtc
 
 # The first two are what CuPy passes.
-OPTIONS = [b"-std=c++17", b"-ftz=true", b"--ptxas-options=-v", b"-Wno-deprecated-gpu-targets"]
+OPTIONS = [b"-std=c++17", b"-ftz=true", b"--ptxas-options=-v"]
 
 
 def checked(status, *values):
@@ -36,7 +36,7 @@ def compile_kernel(source, name, architecture):
         "registers": int(re.search(r"Used (\d+) registers", text)[1]),
         "shared": sum(map(int, re.findall(r"(\d+) bytes smem", text))),
         "spilled": sum(map(int, re.findall(r"(\d+) bytes (?:spill|stack)", text))),
-        "warnings": re.findall(r".*warning.*", text),
+        "warnings": re.findall(r".*warning(?!: Architectures prior).*", text),  # CUDA 12 says that of the V100
     }
 
 

@@ -7,7 +7,7 @@ from backends.tools import STAND_IN_FOLDER, TESTS, cache_folder, run_python, shi
 @pytest.mark.parametrize("folders", ["backends", "cuda/device metrics/test_on_gpu.py", "cuda/stand_in_only"])
 def test_cuda_backend_on_the_stand_in(emulator, folders, tmp_path):
     emulator.build(shipped_kernels(), cache_folder())
-    options = "-q", "-rs", "--tb=short", "-p", "no:cacheprovider", f"--basetemp={tmp_path}"
+    options = "-q", "-n0", "-rs", "--tb=short", "-p", "no:cacheprovider", f"--basetemp={tmp_path}"
     arguments = "-m", "pytest", *options, *(TESTS / folder for folder in folders.split())
     report = run_python(*arguments, path=[STAND_IN_FOLDER], GPUCORRECT_STAND_IN=str(cache_folder()))
     assert " passed" in report

@@ -55,9 +55,6 @@ class spmatrix:
     def copy(self):
         return type(self)(self.get())
 
-    def astype(self, dtype, copy=True):
-        return type(self)(self.get(), dtype=dtype)
-
     def tocsr(self, copy=False):
         return self if self.format == "csr" and not copy else csr_matrix(self.get())
 
