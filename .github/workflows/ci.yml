@@ -20,6 +20,7 @@ jobs:
       fail-fast: false
       matrix:
         include:
+          - { part: lint, python: "3.11" }
           - { part: newest, python: "3.13" }
           - { part: lowest, python: "3.11" }
     steps:
@@ -28,7 +29,7 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: .ci/run ${{ matrix.part }}
-      - if: matrix.part == 'newest'
+      - if: matrix.part == 'lint'
         uses: actions/upload-artifact@v4
         with:
           name: site
