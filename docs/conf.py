@@ -14,7 +14,7 @@ root_doc, include_patterns = "README", ["README.md", "CHANGELOG.md", "CONTRIBUTI
 myst_enable_extensions, myst_fence_as_directive, myst_heading_anchors = ["dollarmath"], ["math"], 4
 autodoc_default_options = {"members": True, "member-order": "bysource"}
 autodoc_preserve_defaults, autodoc_typehints, default_role = True, "none", "code"
-napoleon_custom_sections = [("Returns", "notes")]
+napoleon_custom_sections = ["Returns"]  # free text, not a list of types
 html_theme, html_show_copyright = "furo", False
 
 

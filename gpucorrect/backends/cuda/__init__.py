@@ -7,7 +7,7 @@ from importlib import import_module
 from gpucorrect.backends.protocol import Backend
 from gpucorrect.errors import DeviceError
 
-INSTALL_ADVICE = "Install gpucorrect with the extra [cuda13], or [cuda12] if nvidia-smi shows CUDA 12."
+INSTALL_ADVICE = "Install gpucorrect with the extra [cuda13], or [cuda12] for a V100 or if nvidia-smi shows CUDA 12."
 
 
 def open_backend(device: str) -> Backend:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpucorrect.backends.protocol import Backend, Dense
+from gpucorrect.matrix.source import even_spans
 from gpucorrect.methods.expression.partition import Partition
 from gpucorrect.methods.expression.tuning import Tuning
 
@@ -38,22 +39,28 @@ def off_genes(
     """The arrays are batches x genes. Batches pool their evidence on a gene, and a batch's genes theirs on it."""
     xp, peers = backend.xp, partition.peers
     levels, in_level = backend.asarray(peers), backend.asarray(np.eye(peers.max() + 1, dtype=np.float32)[:, peers])
-    # Weighing batches by what they hold of a gene gives its rate in those where it is on.
-    ratios = xp.maximum(observed - noise, 0) / (expected + TINY)
-    where_on = xp.maximum(in_level @ (observed * ratios) / (in_level @ observed + TINY), 1)[levels]
-    seen, due = observed / noise, where_on * expected / noise
-    rare, if_off = backend.asarray((tuning.off_detection * sizes[:, None]).astype(np.float32)), due / tuning.off_ratio
-    absent = (seen <= if_off + 2 * xp.sqrt(if_off)) & (observed < rare)
-    # The log odds against so few counts, were the gene on at a rate that varies between batches.
-    evidence = xp.where(absent, tuning.on_shape * xp.log((tuning.on_shape + due) / (tuning.on_shape + seen)), NEVER)
-    # NumPy's logaddexp is not vectorised, and takes ten times as long.
-    for_gene = xp.log(OFF_SHARE * xp.exp(xp.minimum(evidence, 50)) + (1 - OFF_SHARE))
-    on_off = ((in_level @ for_gene)[levels] > tuning.off_evidence) | (
-        evidence > tuning.off_evidence + np.log(len(sizes))
-    )
+    rare = backend.asarray((tuning.off_detection * sizes[:, None]).astype(np.float32))
 
+    def judge(genes: slice) -> tuple[Dense, Any]:
+        """The counts due where a gene is on, and whether it is off."""
+        held, spread, usual = observed[:, genes], noise[:, genes], expected[:, genes]
+        # Weighing batches by what they hold of a gene gives its rate in those where it is on.
+        ratios = xp.maximum(held - spread, 0) / (usual + TINY)
+        where_on = xp.maximum(in_level @ (held * ratios) / (in_level @ held + TINY), 1)[levels]
+        seen, due = held / spread, where_on * usual / spread
+        if_off, shape = due / tuning.off_ratio, tuning.on_shape
+        absent = (seen <= if_off + 2 * xp.sqrt(if_off)) & (held < rare)
+        # The log odds against so few counts, were the gene on at a rate that varies between batches.
+        evidence = xp.where(absent, shape * xp.log((shape + due) / (shape + seen)), NEVER)
+        # NumPy's logaddexp is not vectorised.
+        for_gene = xp.log(OFF_SHARE * xp.exp(xp.minimum(evidence, 50)) + (1 - OFF_SHARE))
+        together = (in_level @ for_gene)[levels] > tuning.off_evidence
+        return due, (together | (evidence > tuning.off_evidence + np.log(len(sizes)))) & (evidence > 1)
+
+    tiles = backend.map(judge, even_spans(observed.shape[1], backend.tile_values // len(sizes)))
+    due, on_off = (xp.concatenate(parts, axis=1) if len(parts) > 1 else parts[0] for parts in zip(*tiles, strict=True))
     common, empty = due > tuning.common_counts, observed == 0
     share = (empty & common).sum(axis=1, keepdims=True) / (common.sum(axis=1, keepdims=True) + 1)
     unmeasured = empty & (due > xp.maximum(xp.log(1 / (share + TINY) - 1), 0)) & (share > tuning.unmeasured_share)
-    off = unmeasured | (on_off & (evidence > 1))
+    off = unmeasured | on_off
     return Lacking(off, unmeasured, (in_level @ (~off).astype(np.float32) > 1)[levels])
