@@ -12,6 +12,8 @@ from gpucorrect.metrics.stored import Labels, Stored
 from gpucorrect.progress import logger
 
 DISTRUSTED_BELOW = 0.5
+NO_CLUSTERS = pd.DataFrame(columns=["merge", "cells", "trust"], dtype=int)
+"""scAEQN has doubts about batches, and records no clusters."""
 
 
 def correction_sizes(stored: Stored, cells: Indices) -> tuple[Scores, str] | None:
@@ -40,10 +42,8 @@ def _sizes_in_genes(stored: Stored, cells: Indices) -> tuple[Scores, Scores] | N
 
 def merge_tables(stored: Stored, labels: Labels | None) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Merges and clusters, with `distrusted` added to both, merges' `name` and `verdict`, and clusters' `label`."""
-    if "merges" not in stored.info:
-        found = "The data holds no correction" if stored.key is None else f"uns[{stored.key!r}] holds no merges"
-        raise InputError(f"{found}. Only Canek merges batches one by one.")
-    merges, clusters = (stored.info[name].reset_index(drop=True) for name in ("merges", "clusters"))
+    merges = stored.info["merges"].reset_index(drop=True)
+    clusters = stored.info.get("clusters", NO_CLUSTERS).reset_index(drop=True)
     clusters = clusters.assign(distrusted=clusters["trust"] < DISTRUSTED_BELOW, label="")
     if labels is not None and (moves := stored.moves(stored.key)) and len(clusters):
         votes = (moves[0].T @ one_hot(labels.codes)).toarray()

@@ -115,7 +115,10 @@ def merges(
     """
     stored = Stored(adata, key)
     if key is None:
-        stored = Stored(adata, next((name for name in result_keys(adata) if "merges" in adata.uns[name]), None))
+        stored = Stored(adata, next((name for name in result_keys(adata) if "clusters" in adata.uns[name]), None))
+    if "clusters" not in stored.info:
+        found = "The data holds no correction" if stored.key is None else f"uns[{stored.key!r}] holds no clusters"
+        raise InputError(f"{found}. Only Canek corrects a batch cluster by cluster.")
     check_count("max_panels", max_panels, MOST_PANELS_ASKED)
     table, clusters = merge_tables(stored, None if label_key is None else read_partial_labels(adata, label_key))
     chosen, corrected = table, table["batch"].astype(str)

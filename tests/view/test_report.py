@@ -223,3 +223,11 @@ def test_a_result_of_format_1_gets_a_page(tmp_path):
     adata = ad.read_h5ad(Path(__file__).parents[1] / "expression" / "format1.h5ad")
     write_report(adata, tmp_path / "report.html")
     assert "Batches to look at" in Page(tmp_path / "report.html").text
+
+
+def test_doubts_are_reported_for_a_method_without_clusters(made_up, tmp_path):
+    adata = made_up(["a", "b", "c"], 30, doubtful=[2])
+    adata.obsm["X_pca"] = adata.obsm["X_canek"]
+    del adata.uns["canek"]["clusters"], adata.uns["canek"]["shifts"], adata.obsm["canek_weights"]
+    write_report(adata, tmp_path / "report.html", label_key="type")
+    assert "c Ambiguous." in " ".join(Page(tmp_path / "report.html").text.split())
