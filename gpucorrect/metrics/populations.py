@@ -67,11 +67,11 @@ class Populations:
     """The clusters of each batch before correction, and the pairs of them that are distinct."""
 
     def __init__(self, backend: Backend, before: Dense, batches: Indices, examined: list[Indices]) -> None:
-        self._backend, self._batches, self._cells = backend, batches, np.concatenate(examined)
+        self._backend, self._cells = backend, np.concatenate(examined)
         self._offsets = np.cumsum([0, *map(len, examined)])
         points, graph = self._graph(before)
         names = backend.to_host(backend.segment_louvain(graph, self._offsets, np.ones(len(examined))))
-        self._clusters = pd.factorize(names)[0]  # numbered batch by batch
+        self._clusters = pd.factorize(names)[0]
         self._members = [self._cells[places] for places in members_of(self._clusters)]
         self._before = _Layout(points, backend.to_host(graph), self._clusters)
         self._owners = batches[[cells[0] for cells in self._members]]
@@ -89,14 +89,16 @@ class Populations:
         layout = _Layout(points, self._backend.to_host(graph), self._clusters)
         before, after = self._before.separations(pairs), layout.separations(pairs)
         losses, closer = before - after, layout.gaps(pairs) < BLURRED_GAP * self._before.gaps(pairs)
+        touched = losses >= BLURRED_LOSS / 2  # batches where it stayed intact are not named
         found: list[Lost] = []
         for alike, turned in self._same_populations(losses, (losses >= ERASED_LOSS) | closer):
             owners = self._owners[pairs[alike, 0]]
             worst = alike[np.sort(np.unique(owners, return_index=True)[1])]  # a pair of each batch
             usual = len(worst) > 1 and np.median(losses[worst] * closer[worst]) >= BLURRED_LOSS
             if len(found) < MOST_NAMED and (usual or losses[worst[0]] >= ERASED_LOSS):
-                sides, touched = np.where(turned[:, None], pairs[alike, ::-1], pairs[alike]), losses >= BLURRED_LOSS / 2
-                batches = self._owners[pairs[worst := worst[touched[worst]], 0]]
+                sides = np.where(turned[:, None], pairs[alike, ::-1], pairs[alike])
+                worst = worst[touched[worst]]
+                batches = self._owners[pairs[worst, 0]]
                 cells, others = (
                     [self._union(side[touched[alike] & (owners == batch)]) for batch in batches] for side in sides.T
                 )
