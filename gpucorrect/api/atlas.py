@@ -78,18 +78,20 @@ def read_atlas(
     backend = get_backend(device_of(array))
     with backend.active(), get_backend("cpu").active():
         values = None if corrected else read_expression(adata, array, backend, layer=layer, normalize=normalize)
-        embedding = (
-            _new_pca(adata, values) if values and basis is None else read_embedding(adata, str(basis), backend)[0]
-        )
+        pca = _stored_pca(adata, key, info) if corrected and "pca" in info else None
+        if values is not None and basis is None:
+            embedding, pca = _new_pca(adata, values)
+        else:
+            embedding = read_embedding(adata, str(basis), backend)[0]
         rows = sketch_rows(backend, embedding, [codes for codes, _ in labels])
         sample = _corrected_sample(adata, key, rows) if values is None else _plain_sample(values, rows)
-        pca, scaling = _stored_pca(adata, key, info) if corrected and "pca" in info else None, None
+        scaling = None
         if np.isnan(sample.log_base) and (found := log_values(adata, sample.matrix, rows)) is not None:
             sample, scaling, pca = _plain_sample(found[0], np.arange(len(rows))), found[1], None
 
         frozen, predictors = _freeze(adata, sample, backend.take(embedding, rows), pca)
         classifiers, columns = fit_labels(predictors, frozen, [(codes[rows], names) for codes, names in labels])
-        picture = backend.to_host(read_embedding(adata, PICTURE, backend)[0])[rows] if PICTURE in adata.obsm else None
+        picture = _picture(adata, rows)
         return Model(frozen, atlas_regions(frozen.points), classifiers, columns, picture, scaling)
 
 
@@ -99,6 +101,8 @@ def _freeze(adata: AnnData, sample: Sample, points: Dense, pca: Axes | None) -> 
     groups, profiles, levels, counts = summarize(
         backend, points, order, sample.blocks, sample.log_base, sample.has_counts
     )
+    if not profiles.any():
+        raise InputError("The atlas's expression is zero throughout.")
     genes, places = _choose_genes(adata, sample) if pca is None else pca[0], backend.to_host(points)
     predictors = Predictors(backend.to_host(sample.matrix.with_genes(genes).take(sample.rows)))
     origin = places.mean(axis=0) * (pca is None)
@@ -190,7 +194,20 @@ def _choose_genes(adata: AnnData, sample: Sample) -> Indices:
     return genes if isinstance(genes, np.ndarray) else np.arange(matrix.shape[1])
 
 
-def _new_pca(adata: AnnData, values: Expression) -> Dense:
+def _new_pca(adata: AnnData, values: Expression) -> tuple[Dense, Axes]:
     design = one_batch(adata, "atlas").design(values.summary, 0)
-    matrix = values.matrix.with_genes(choose_genes(read_gene_mask(adata, Default.AUTO), values, design))
-    return pca_scores(matrix, fit_pca(matrix, pca_sample(design), Settings().n_pcs, 0))
+    genes = choose_genes(read_gene_mask(adata, Default.AUTO), values, design)
+    matrix = values.matrix.with_genes(genes)
+    components = fit_pca(matrix, pca_sample(design), Settings().n_pcs, 0)
+    mean, loadings, _ = map(matrix.backend.to_host, components)
+    return pca_scores(matrix, components), (np.arange(adata.n_vars) if genes is None else genes, mean, loadings)
+
+
+def _picture(adata: AnnData, rows: Indices) -> Array | None:
+    """A UMAP that cannot be used, as when only some cells have one, is no reason to refuse the atlas."""
+    try:
+        usable = PICTURE in adata.obsm and adata.obsm[PICTURE].shape[1:] > (1,)
+        return read_embedding(adata, PICTURE, get_backend("cpu"))[0][rows] if usable else None
+    except InputError as error:
+        logger.warning("The reference will have no UMAP. %s", error)
+        return None

@@ -149,8 +149,9 @@ class Reference:
             # Cells are sampled by their content in the atlas's order of genes, so the query's order does not matter.
             behind = columns[model.frozen.pca_genes]
             embedded = values.matrix.with_genes(behind[behind >= 0])
-            design = labels.design(embedded.row_summary()._replace(total=values.summary.total), settings.seed)
-            mapped = map_cells(embedded, behind >= 0, model, design, settings)
+            summary = embedded.row_summary()
+            design = labels.design(summary._replace(total=values.summary.total), settings.seed)
+            mapped = map_cells(embedded, behind >= 0, summary.total == 0, model, design, settings)
             found, shared = mapped.correction, np.flatnonzero(columns >= 0)
             report_doubts(found.diagnostics["merges"], key_added)
             atlas = model.frozen.atlas(shared, 1)
@@ -178,7 +179,7 @@ class Reference:
             slots["obs", f"{key}_label{suffix}"] = pd.Categorical.from_codes(codes, model.columns[place].names.tolist())
             slots["obs", f"{key}_confidence{suffix}"] = confidence
         slots["obs", f"{key}_novelty"] = mapped.labels[0].novelty if mapped.labels else None
-        if mapped.picture is not None:
+        if mapped.picture is not None and PICTURE != f"X_{key}":
             replaced = f"{PICTURE}_unmapped" in query.obsm or any(
                 loaded(one.get("on_umap")) for one in earlier.values()
             )

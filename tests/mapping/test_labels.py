@@ -102,6 +102,12 @@ def test_empty_droplets_have_no_confidence():
     assert obs["canek_confidence"].iloc[:-300].median() > 0.9
 
 
+def test_cells_with_no_counts_have_no_confidence():
+    adata = query()
+    adata.X = sp.diags(1.0 * (np.arange(adata.n_obs) >= 3)) @ adata.X
+    assert list(reference().map(adata, copy=True).obs["canek_confidence"].iloc[:4] > 0) == [False, False, False, True]
+
+
 def test_tiny_batches():
     adata = query()
     adata.obs["piece"] = np.arange(adata.n_obs) // 10

@@ -59,6 +59,13 @@ def test_the_querys_own_umap_is_kept():
     assert adata.obsm["X_umap"].std() > 1
 
 
+def test_a_umap_with_gaps_is_left_out(caplog):
+    onto = atlas()[:300].copy()
+    onto.obsm["X_umap"] = np.where(np.arange(300)[:, None] % 2, np.nan, np.ones((300, 2)))
+    assert "X_umap" not in Reference.from_adata(onto).map(query(), copy=True).obsm
+    assert "will have no UMAP" in caplog.text
+
+
 def test_the_plot_draws_the_query_over_the_atlas():
     onto, frozen = pictured()
     mapped = frozen.map(query(), copy=True)

@@ -14,6 +14,7 @@ from gpucorrect.methods.common.geometry import TINY, Floats, squared_lengths
 from gpucorrect.methods.mapping.tuning import TUNING
 
 TILE_CELLS, TILES_AT_ONCE = 1024, 8
+JUDGING_CELLS = 500
 
 
 @dataclass(frozen=True)
@@ -93,9 +94,17 @@ class Predictors:
 
 
 def embedding_loadings(genes: Predictors, embedding: Floats) -> Floats:
-    """Genes x dimensions: the linear map that best gives an embedding which another method made."""
-    factor = genes.factor(TUNING.embedding_ridge * genes.genes_per_cell * genes.covariance.diagonal())
-    loadings = genes.solve(factor, genes.covariances_with(embedding))
-    # The penalty draws all cells towards the mean, and one factor for each dimension undoes that.
-    fitted = genes.predict(loadings)
-    return (loadings * ((fitted * embedding).sum(axis=0) / ((fitted**2).sum(axis=0) + TINY))).astype(np.float32)
+    """Genes x dimensions: the linear map that best gives an embedding which another method made.
+
+    That may or may not have scaled the genes, so both penalties are tried on cells that are left out.
+    """
+    variances, covariances = genes.covariance.diagonal(), genes.covariances_with(embedding)
+    centered, cells, fits = embedding - embedding.mean(axis=0), np.arange(min(len(embedding), JUDGING_CELLS)), []
+    for penalties in (variances, variances.mean()):
+        factor = genes.factor(TUNING.embedding_ridge * genes.genes_per_cell * penalties)
+        fitted = genes.predict(loadings := genes.solve(factor, covariances))
+        errors = (centered - fitted)[cells] / np.maximum(1 - genes.leverages(factor, cells), 1e-6)[:, None]
+        # The penalty draws all cells towards the mean, and one factor for each dimension undoes that.
+        gains = (fitted * centered).sum(axis=0) / ((fitted**2).sum(axis=0) + TINY)
+        fits.append((np.square(errors).sum(), (loadings * gains).astype(np.float32)))
+    return min(fits, key=lambda fit: fit[0])[1]

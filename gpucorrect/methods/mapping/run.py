@@ -42,8 +42,18 @@ class Mapped(NamedTuple):
     picture: Floats | None
 
 
-def map_cells(matrix: Matrix, present: NDArray[np.bool_], model: Model, design: Design, settings: Settings) -> Mapped:
-    """`matrix` holds those of the genes behind the embedding that are `present`, on the atlas's scale."""
+def map_cells(
+    matrix: Matrix,
+    present: NDArray[np.bool_],
+    blank: NDArray[np.bool_],
+    model: Model,
+    design: Design,
+    settings: Settings,
+) -> Mapped:
+    """`matrix` holds those of the genes behind the embedding that are `present`, on the atlas's scale.
+
+    `blank` cells have none of them.
+    """
     backend, frozen = matrix.backend, model.frozen
     model = replace(model, classifiers=[classifier.of_genes(present) for classifier in model.classifiers])
     points, variates = project(
@@ -58,7 +68,7 @@ def map_cells(matrix: Matrix, present: NDArray[np.bool_], model: Model, design: 
     if model.classifiers:
         genes = cluster_genes(matrix, frozen.mean[present], design, clusters, batches)
         transfers = [Transfer(backend, *pair, design) for pair in zip(model.classifiers, variates, strict=True)]
-        labels = _labelled(transfers, model.columns, genes, found, sp.diags(1.0 * is_cell) @ weights)
+        labels = _labelled(transfers, model.columns, genes, found, sp.diags(1.0 * (is_cell & ~blank)) @ weights)
         del transfers, variates
 
     # A type that the atlas lacks lands on a known one, and must not be given that one's genes.
@@ -78,7 +88,7 @@ def _labelled(
     correction: Correction,
     weights: sp.csr_matrix,
 ) -> list[Labelled]:
-    """`weights` are cells x clusters, and empty for empty droplets, which so get no confidence."""
+    """`weights` are cells x clusters, and empty for cells that are to get no confidence."""
     labelled, trust = {}, correction.diagnostics["clusters"]["trust"].to_numpy()
     for number, transfer in enumerate(transfers):
         classifier, own = transfer.classifier, {i: one for i, one in enumerate(columns) if one.classifier == number}

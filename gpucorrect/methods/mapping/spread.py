@@ -15,7 +15,7 @@ from gpucorrect.methods.common.groups import group_means
 from gpucorrect.methods.mapping.groups import averaging, kmeans
 from gpucorrect.methods.mapping.tuning import TUNING
 
-CELLS_PER_REGION = 40
+CELLS_PER_REGION = 20
 MOST_STRETCH = 5
 
 
