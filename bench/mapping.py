@@ -3,9 +3,10 @@
     python bench/mapping.py errors DATA     each batch of each set is left out in turn, and mapped onto the rest
     python bench/mapping.py speed DATA      the largest batch of each set, and a simulated query
     python bench/mapping.py trust DATA      confidence, spread, sorted queries and types that the atlas lacks
+    python bench/mapping.py atlases DATA    one query onto its atlas, prepared in several ways
     python bench/mapping.py stream FOLDER   a million simulated cells from disk; needs 25 GB in FOLDER
 
-cases.py says what DATA holds. The peers need `pip install symphonypy`.
+cases.py says what DATA holds. The peers need `pip install symphonypy "pynndescent<0.6" "umap-learn<0.6"`.
 """
 
 import argparse
@@ -19,7 +20,8 @@ from pathlib import Path
 import anndata as ad
 import numpy as np
 import pandas as pd
-from mapping_methods import METHODS, add_picture, canek_reference
+import scanpy as sc
+from mapping_methods import METHODS, add_picture, canek_reference, pca
 from out_of_core import run, simulate
 from sklearn.metrics import roc_auc_score
 
@@ -79,6 +81,15 @@ def show(table, digits=2):
     print("", *(f"| {' | '.join(row)} |" for row in rows), sep="\n", flush=True)
 
 
+def error_floor(adata):
+    """With a random fifth of the cells left out in turn, so that the atlas has the query's own batches."""
+    parts, wrong = np.random.default_rng(0).permutation(adata.n_obs) % 5, []
+    for part in range(5):
+        query = adata[parts == part].copy()
+        wrong.extend(~right(METHODS["gpucorrect"](adata[parts != part].copy(), False)(query), query))
+    return 100 * np.mean(wrong)
+
+
 def errors(options):
     """Percent of wrong labels, among the cells whose type the atlas has."""
     rows = {}
@@ -91,7 +102,8 @@ def errors(options):
         rows[name] = {method: 100 * np.mean(cells) for method, cells in wrong.items()}
         print(name, rows[name], file=sys.stderr)
     table = pd.DataFrame(rows).T
-    show(table.assign(ratio=table["gpucorrect"] / table.drop(columns="gpucorrect").min(axis=1)))
+    table["ratio"] = table["gpucorrect"] / table.drop(columns="gpucorrect").min(axis=1)
+    show(table.assign(floor=[error_floor(adata) for _, adata in public(options)]))
 
 
 def speed(options):
@@ -153,6 +165,49 @@ def trust(options):
     show(pd.DataFrame(lacking, columns=["type", "AUC", "median confidence"]).groupby("type").mean())
 
 
+def prepared(counts, total, cut=False, scale=False):
+    atlas = counts.copy()
+    sc.pp.normalize_total(atlas, target_sum=total)
+    sc.pp.log1p(atlas)
+    if cut:
+        sc.pp.highly_variable_genes(atlas, n_top_genes=min(2000, atlas.n_vars // 2), subset=True)
+    if scale:
+        sc.pp.scale(atlas, max_value=10)
+    return atlas
+
+
+def with_harmony(atlas):
+    import harmonypy
+
+    pca(atlas, 30)
+    points = atlas.obsm["X_pca"]
+    if atlas.obs["batch"].nunique() > 1:
+        points = np.asarray(harmonypy.run_harmony(points, atlas.obs, "batch", verbose=False).Z_corr)
+    atlas.obsm["X_other"] = points
+    return gpucorrect.Reference.from_adata(atlas, label_key="cell_type", basis="X_other")
+
+
+def atlases(options):
+    """The largest batch's counts, onto the rest in each form."""
+    forms = {
+        "counts": canek_reference,
+        "10,000": lambda counts: canek_reference(prepared(counts, 1e4)),
+        "median": lambda counts: canek_reference(prepared(counts, None)),
+        "million": lambda counts: canek_reference(prepared(counts, 1e6)),
+        "median, cut": lambda counts: canek_reference(prepared(counts, None, cut=True)),
+        "scaled": lambda counts: canek_reference(prepared(counts, 1e4, scale=True)),
+        "cut, scaled, Harmony": lambda counts: with_harmony(prepared(counts, 1e4, cut=True, scale=True)),
+    }
+    rows = {form: {} for form in forms}
+    for name, adata in public(options):
+        atlas, query = next(folds(adata))
+        for form, freeze in forms.items() if adata.uns["scale"] == "counts" else ():
+            obs = freeze(atlas).map(query, expression="none", copy=True).obs
+            rows[form][f"{name}, right"] = right(obs["canek_label"], query).mean()
+            rows[form][f"{name}, median confidence"] = obs["canek_confidence"].median()
+    show(pd.DataFrame(rows).T)
+
+
 def stream(options):
     """`gpucorrect map` with a UMAP and the layer, at a quarter of the cells and at all. The atlas has other batches."""
     fits = True
@@ -181,7 +236,7 @@ def stream(options):
 
 
 if __name__ == "__main__":
-    tasks = {task.__name__: task for task in (errors, speed, trust, stream)}
+    tasks = {task.__name__: task for task in (errors, speed, trust, atlases, stream)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("task", choices=tasks)
     parser.add_argument("folder", type=Path)

@@ -68,6 +68,7 @@ class Sample(NamedTuple):
 def read_atlas(
     adata: AnnData, key: str, basis: str | None, layer: str | None, normalize: Normalize, label_keys: list[Any]
 ) -> Model:
+    """See `Reference.from_adata`."""
     one_batch(adata, "atlas")  # refuses anything but an AnnData with cells
     info = stored_info(adata, key) if isinstance(adata.uns.get(key), Mapping) and "format" in adata.uns[key] else {}
     ours = bool(info) and basis is None
@@ -91,8 +92,7 @@ def read_atlas(
 
         frozen, predictors = _freeze(adata, sample, backend.take(embedding, rows), pca)
         classifiers, columns = fit_labels(predictors, frozen, [(codes[rows], names) for codes, names in labels])
-        picture = _picture(adata, rows)
-        return Model(frozen, atlas_regions(frozen.points), classifiers, columns, picture, scaling)
+        return Model(frozen, atlas_regions(frozen.points), classifiers, columns, _picture(adata, rows), scaling)
 
 
 def _freeze(adata: AnnData, sample: Sample, points: Dense, pca: Axes | None) -> tuple[Frozen, Predictors]:
@@ -156,18 +156,15 @@ def _stored_pca(adata: AnnData, key: str, info: Any) -> Axes | None:
 
 def _corrected_sample(adata: AnnData, key: str, rows: Indices) -> Sample:
     corrected, model = corrected_matrix(adata, key), stored_model(adata, key)
-    source = model.source
-    if source["scale"] == "scaled":
-        scale = np.nan, np.nan
-    elif model.cells is None:
-        scale = (
-            float(source["normalized"] or source["scale"] == "log"),
-            TARGET_TOTAL if source["normalized"] else np.nan,
-        )
-    else:
-        scale = float(source["log_base_out"]), common_total(model.cells[:, Cell.TOTAL] * model.cells[:, Cell.FACTOR])
+    source, log_base, total = model.source, np.nan, np.nan
+    if source["scale"] != "scaled" and model.cells is not None:
+        log_base = float(source["log_base_out"])
+        total = common_total(model.cells[:, Cell.TOTAL] * model.cells[:, Cell.FACTOR])
+    elif source["scale"] != "scaled":  # format 1
+        log_base = float(source["normalized"] or source["scale"] == "log")
+        total = TARGET_TOTAL if source["normalized"] else np.nan
     matrix = model.normalized(corrected.matrix.stored())
-    return Sample(matrix, rows, corrected.gather(np.sort(rows)), *scale, model.has_counts)
+    return Sample(matrix, rows, corrected.gather(np.sort(rows)), log_base, total, model.has_counts)
 
 
 def _plain_sample(values: Expression, rows: Indices) -> Sample:

@@ -52,26 +52,11 @@ def on_atlas_scale(
     linear = replace(values.matrix.stored(), stored_base=log_base_of(values.matrix, sample) if logged else 0.0)
     totals = linear.row_summary().total if logged else values.summary.total
     shares, detected = _gene_shares(replace(linear, factors=_inverse(totals)))
-    common = frozen.common_genes
-    columns = np.where(_padding(detected[columns], common & (columns >= 0), frozen), -1, columns)
+    columns = np.where(_padding(detected[columns], frozen.common_genes & (columns >= 0), frozen), -1, columns)
     if scale is None or normalize is False or not shares[columns[columns >= 0]].any():
         return values, columns
 
-    shared, has_total = columns >= 0, bool(np.isfinite(scale.total))
-    level, share = scale.means[shared].sum(), shares[columns[shared]].sum()
-    own_total = float(np.median(totals[totals > 0]))
-    # Two guesses at the total that gives the shared genes the atlas's level. The second suits a sorted query.
-    levelling = level / share, _levelling_total(scale.means[shared], shares[columns[shared]], common[shared])
-    is_level = not values.normalized and any(_near(own_total, guess, SAME_TOTAL) for guess in levelling)
-    same_genes = _near(share, level / scale.total, SAME_TOTAL)
-    if _near(scale.means.sum(), scale.total, SAME_TOTAL) and not same_genes and not is_level:
-        # The atlas was normalised over its own genes, and the query has others.
-        totals, as_given, total, factor = linear.with_genes(columns[shared]).row_summary().total, False, level, 1.0
-    else:
-        # Each cell gets the atlas's total if it had one; and in any case the shared genes get the atlas's level.
-        as_given = is_level or (not values.normalized and (not has_total or _near(own_total, scale.total, SAME_TOTAL)))
-        total = own_total if as_given else scale.total if has_total else TARGET_TOTAL
-        factor = 1.0 if any(_near(total, guess, SAME_LEVEL) for guess in levelling) else levelling[1] / total
+    as_given, totals, total, factor = _normalization(linear, totals, shares, columns, frozen, values.normalized)
     if as_given and factor == 1 and np.isclose(linear.stored_base, scale.log_base):
         return values, columns
     if not scale.log_base:
@@ -81,6 +66,28 @@ def on_atlas_scale(
     factors = np.full(len(totals), factor, np.float32) if as_given else _inverse(totals / (total * factor))
     matrix = replace(linear, factors=factors, function="log1p", log_base=scale.log_base)
     return replace(values, matrix=matrix, normalized=True), columns
+
+
+def _normalization(
+    linear: Matrix, totals: Floats, shares: Floats, columns: Indices, frozen: Frozen, is_raw: bool
+) -> tuple[bool, Floats, float, float]:
+    """Whether the query's own normalisation stands; the cells' totals; the one that they get; and a factor on that."""
+    scale = frozen.scale
+    assert scale is not None
+    shared, has_total = columns >= 0, bool(np.isfinite(scale.total))
+    means, shares, own_total = scale.means[shared], shares[columns[shared]], float(np.median(totals[totals > 0]))
+    # Two guesses at the total that gives the shared genes the atlas's level. The second suits a sorted query.
+    levelling = means.sum() / shares.sum(), _levelling_total(means, shares, frozen.common_genes[shared])
+    is_level = not is_raw and any(_near(own_total, guess, SAME_TOTAL) for guess in levelling)
+    over_own_genes = _near(scale.means.sum(), scale.total, SAME_TOTAL)
+    if over_own_genes and not is_level and not _near(levelling[0], scale.total, SAME_TOTAL):
+        # The query's totals are over other genes than the atlas's were.
+        return False, linear.with_genes(columns[shared]).row_summary().total, float(means.sum()), 1.0
+    # Each cell gets the atlas's total if it had one; and in any case the shared genes get the atlas's level.
+    as_given = is_level or (not is_raw and (not has_total or _near(own_total, scale.total, SAME_TOTAL)))
+    total = own_total if as_given else scale.total if has_total else TARGET_TOTAL
+    factor = 1.0 if any(_near(total, guess, SAME_LEVEL) for guess in levelling) else levelling[1] / total
+    return as_given, totals, total, factor
 
 
 def _near(first: float, second: float, factor: float) -> bool:

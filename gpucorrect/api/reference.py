@@ -179,7 +179,7 @@ class Reference:
             slots["obs", f"{key}_label{suffix}"] = pd.Categorical.from_codes(codes, model.columns[place].names.tolist())
             slots["obs", f"{key}_confidence{suffix}"] = confidence
         slots["obs", f"{key}_novelty"] = mapped.labels[0].novelty if mapped.labels else None
-        if mapped.picture is not None and PICTURE != f"X_{key}":
+        if mapped.picture is not None and f"X_{key}" != PICTURE:
             replaced = f"{PICTURE}_unmapped" in query.obsm or any(
                 loaded(one.get("on_umap")) for one in earlier.values()
             )

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from gpucorrect.backends.counts import N_MEASURES, SQUARE_STEPS, WEIGHT_STEPS, Cell
@@ -195,9 +196,10 @@ def with_atlas(backend: Backend, tally: Tally, atlas: Atlas, partition: Partitio
     # The query is on the atlas's scale already.
     totals = census.log_totals.sum(axis=0) / np.maximum(census.cells[:-1].sum(axis=0), 1)
     census.log_totals[-1], census.log_total_squares[-1] = census.cells[-1] * totals, census.cells[-1] * totals**2
-    weights = (members * atlas.detected).astype(np.float32)
+    # Each population is in one cluster, so the products are sparse.
+    weights, noise = (sp.csr_matrix(members * term, dtype=np.float32) for term in (atlas.detected, per_count))
     sums = backend.asarray(weights @ atlas.profiles)
-    squares = weights @ atlas.profiles**2 + (members * per_count).astype(np.float32) @ atlas.profiles
+    squares = weights @ np.square(atlas.profiles) + noise @ atlas.profiles
     in_group = backend.asarray((partition.groups[-1] == np.arange(partition.n_groups)[:, None]).astype(np.float32))
     return tally._replace(
         profile_sums=tally.profile_sums + sums,

@@ -1,8 +1,8 @@
 """A model of the atlas's labels: a mixture of Gaussians along penalised discriminant variates of the genes.
 
 Labels often part along a few markers, which the components of an embedding blur. So the variates are fitted to the
-genes, by optimal scoring (Hastie, Buja and Tibshirani 1995). Their scale comes from leave-one-out predictions, so
-that it holds for cells that the fit has not seen.
+genes, by optimal scoring. Their scale comes from leave-one-out predictions, so that it holds
+for cells that the fit has not seen.
 """
 
 from typing import NamedTuple

@@ -108,14 +108,13 @@ def cluster_genes(matrix: Matrix, mean: Floats, design: Design, clusters: Indice
     order, members = np.concatenate([batch.cells for batch in design.batches]), np.full(design.n_cells, -1, np.int32)
     sampled = order[head_of_each(clusters[order], SAMPLED_CELLS)]
     members[sampled] = clusters[sampled]
-    sizes, (sums, squares) = (
-        np.bincount(members[sampled], minlength=len(batches)),
-        matrix.column_moments(members, len(batches)),
-    )
+    sizes = np.bincount(members[sampled], minlength=len(batches))
+    sums, squares = matrix.column_moments(members, len(batches))
     totals = squares.sum(axis=1), squared_lengths(matrix.backend.xp, sums), sums.astype(np.float32)
     squares, lengths, sums = map(matrix.backend.to_host, totals)
     counts, freedom = np.maximum(sizes, 1), np.maximum(sizes - 1, 0)
-    means, within = sums / counts[:, None].astype(np.float32) - mean, np.maximum(squares - lengths / counts, 0)
+    means = (sums / counts[:, None].astype(np.float32) - mean) * (sizes > 0)[:, None]
+    within = np.maximum(squares - lengths / counts, 0)
     # Cells that are alone in their clusters show no scatter, so all that sets them apart may be noise.
     usual = (within.sum() + squared_lengths(np, means).mean()) / (freedom.sum() + 1) + TINY
     return ClusterGenes(members, batches, sizes, means, (within + PRIOR_CELLS * usual) / (freedom + PRIOR_CELLS))

@@ -30,24 +30,18 @@ def project(
 
     `matrix` holds the PCA genes that are `present`, and each of `more` is those genes x directions.
     """
-    backend, n_cells, profiles = (
-        matrix.backend,
-        matrix.shape[0],
-        frozen.profiles.take(frozen.pca_genes, axis=1) - frozen.mean,
-    )
+    backend, n_cells = matrix.backend, matrix.shape[0]
+    profiles = frozen.profiles.take(frozen.pca_genes, axis=1) - frozen.mean
     own = OWN_WEIGHT * _own_directions(matrix, frozen.loadings[present], design, seed)
     parts = [np.hstack([_completed(frozen.loadings, present, profiles), own]), *more]
-    loadings, ends = np.hstack(parts), np.cumsum([0] + [part.shape[1] for part in parts])
+    loadings, ends = np.hstack(parts), np.cumsum([part.shape[1] for part in parts])
+    origin = np.pad(frozen.origin, (0, ends[-1] - len(frozen.origin)))
     scores = matrix.project(backend.asarray(loadings))
-    scores -= backend.asarray(
-        frozen.mean[present] @ loadings - np.pad(frozen.origin, (0, ends[-1] - len(frozen.origin)))
-    )
-    points = backend.xp.empty((n_cells + len(frozen.points), ends[1]), np.float32)
-    points[:n_cells] = scores[:, : ends[1]]
-    points[n_cells:] = backend.asarray(
-        np.hstack([frozen.points, (profiles.compress(present, axis=1) @ own)[frozen.groups]])
-    )
-    return points, [scores[:, span].copy() for span in between(ends[1:])]
+    scores -= backend.asarray(frozen.mean[present] @ loadings - origin)
+    sketch = np.hstack([frozen.points, (profiles.compress(present, axis=1) @ own)[frozen.groups]])
+    points = backend.xp.empty((n_cells + len(sketch), ends[0]), np.float32)
+    points[:n_cells], points[n_cells:] = scores[:, : ends[0]], backend.asarray(sketch)
+    return points, [scores[:, span].copy() for span in between(ends)]
 
 
 def _own_directions(matrix: Matrix, known: Array, design: Design, seed: int) -> Array:

@@ -56,9 +56,8 @@ def map_cells(
     """
     backend, frozen = matrix.backend, model.frozen
     model = replace(model, classifiers=[classifier.of_genes(present) for classifier in model.classifiers])
-    points, variates = project(
-        matrix, present, frozen, [one.weights for one in model.classifiers], design, settings.seed
-    )
+    directions = [classifier.weights for classifier in model.classifiers]
+    points, variates = project(matrix, present, frozen, directions, design, settings.seed)
     found, standing_out = place(backend, points, frozen.points.shape[1], design, settings)
     del points
     weights, is_cell = backend.to_host(found.weights), design.informative()
