@@ -154,8 +154,16 @@ def test_real_confidence_and_sorted_cells(blood):
         assert right(alone).mean() > right(whole)[cells].mean() - 0.05
 
 
-@pytest.mark.parametrize(("name", "least"), [("Dendritic cells", 0.85), ("FCGR3A+ Monocytes", 0.8), ("B cells", 0.95)])
+@pytest.mark.parametrize(("name", "least"), [("Dendritic cells", 0.85), ("FCGR3A+ Monocytes", 0.85), ("B cells", 0.95)])
 def test_real_types_that_the_atlas_lacks(blood, name, least):
     _, frozen, new = split(blood, ["1256", "1015"], name)
     obs = pd.DataFrame(frozen.map(new, copy=True, expression="none").obs)
     assert roc_auc_score(obs["cell_type"] == name, -obs["canek_confidence"]) > least
+
+
+def test_a_real_query_with_a_third_of_the_genes_missing(blood):
+    _, frozen, new = split(blood, ["1256"])
+    whole = frozen.map(new, copy=True, expression="none")
+    part = frozen.map(new[:, np.arange(new.n_vars) % 3 > 0].copy(), copy=True, expression="none")
+    assert right(part).mean() > right(whole).mean() - 0.03
+    assert abs(part.obs["canek_confidence"].mean() - right(part).mean()) < 0.05

@@ -1,19 +1,19 @@
-"""From a mixture's odds to the chance of being right. Real cells have heavier tails than a Gaussian."""
+"""From a model's odds to the chance of being right. Long odds count for less, as some labels are simply wrong."""
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from gpucorrect.methods.common.geometry import TINY, Floats
+from gpucorrect.methods.common.geometry import Floats
 
 USUAL_LINE = np.array([1.5, 0.0])
 """The slope and intercept for an atlas with too few errors to show its own."""
 
 
-def fit_line(odds: Floats, right: NDArray[np.bool_]) -> Floats:
-    """Platt scaling, from the `Verdicts.odds` of cells that were left out."""
-    terms = np.column_stack([_margins(odds), np.ones(len(right))])
+def fit_line(log_odds: Floats, right: NDArray[np.bool_]) -> Floats:
+    """Platt scaling, from cells that were left out."""
+    terms = np.column_stack([np.arcsinh(log_odds), np.ones(len(right))])
 
     def loss(line: Floats) -> tuple[float, Floats]:
         logits, gap = terms @ line, line - USUAL_LINE
@@ -22,9 +22,5 @@ def fit_line(odds: Floats, right: NDArray[np.bool_]) -> Floats:
     return minimize(loss, USUAL_LINE, jac=True, bounds=[(0, None), (None, None)]).x
 
 
-def calibrated(line: Floats, odds: Floats) -> Floats:
-    return expit(line[0] * _margins(odds) + line[1])
-
-
-def _margins(odds: Floats) -> Floats:
-    return np.arcsinh(np.log(odds[0] + TINY) - np.log(odds[1] + TINY))
+def calibrated(line: Floats, log_odds: Floats) -> Floats:
+    return expit(line[0] * np.arcsinh(log_odds) + line[1])

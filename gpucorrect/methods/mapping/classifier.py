@@ -1,4 +1,7 @@
-"""A model of the atlas's labels: a mixture of Gaussians along penalised discriminant variates of the genes.
+"""A model of the atlas's labels along penalised discriminant variates of the genes.
+
+A mixture of Gaussians says where the labels lie, so that a batch's shift can be found, and a logistic regression parts
+them.
 
 Labels often part along a few markers, which the components of an embedding blur. So the variates are fitted to the
 genes, by optimal scoring. Their scale comes from leave-one-out predictions, so that it holds
@@ -14,6 +17,7 @@ from gpucorrect.backends import get_backend
 from gpucorrect.backends.protocol import Indices
 from gpucorrect.methods.common.geometry import TINY, Floats, squared_lengths
 from gpucorrect.methods.mapping.groups import averaging, head_of_each, kmeans
+from gpucorrect.methods.mapping.logistic import cross_fitted_logits, fit_logistic
 from gpucorrect.methods.mapping.mixture import Gaussians
 from gpucorrect.methods.mapping.regression import Predictors
 from gpucorrect.methods.mapping.tuning import TUNING
@@ -34,6 +38,8 @@ class Classifier(NamedTuple):
     """Genes x variates, along which a component's cells have unit variance."""
     centers: Floats
     """Components x variates."""
+    whole_centers: Floats
+    """The same with all the genes, which is where the logistic regression expects them."""
     sizes: Indices
     labels: Indices
     """Both of each component."""
@@ -45,6 +51,9 @@ class Classifier(NamedTuple):
     """Genes x directions, orthonormal: how the cells of a label differ."""
     reach: Floats
     """The squared distance from each centre that hardly any of its cells pass."""
+    slopes: Floats
+    intercepts: Floats
+    """See `Logistic`."""
 
     @property
     def mixture(self) -> Gaussians:
@@ -69,8 +78,8 @@ class Classifier(NamedTuple):
 class HeldOut(NamedTuple):
     """A sample of the atlas's cells, each as it would be had the fit not seen it."""
 
-    variates: Floats
-    components: Indices
+    logits: Floats
+    codes: Indices
 
 
 def fit_classifier(genes: Predictors, mean: Floats, points: Floats, codes: Indices) -> tuple[Classifier, HeldOut]:
@@ -102,8 +111,9 @@ def fit_classifier(genes: Predictors, mean: Floats, points: Floats, codes: Indic
     variation = _variation(genes, points, np.unique(codes, return_inverse=True)[1])
     reach = _reach(squared_lengths(np, unseen - centers[of_held]), of_held)
     weights, places = (weights / unit).astype(np.float32), means @ points
-    classifier = Classifier(weights, centers, sizes, labels, places, profiles + offset, variation, reach)
-    return classifier, HeldOut(unseen, of_held)
+    examples = unseen, codes[held], int(labels.max()) + 1
+    parts = weights, centers, centers, sizes, labels, places, profiles + offset, variation, reach
+    return Classifier(*parts, *fit_logistic(*examples)), HeldOut(cross_fitted_logits(*examples), codes[held])
 
 
 def _reach(distances: Floats, components: Indices) -> Floats:

@@ -1,25 +1,38 @@
-"""Label transfer: the atlas's mixture is fitted to each batch of the query, and then classifies all its cells.
+"""Label transfer: the atlas's mixture is fitted to each batch, whose cells are then classified without its shifts.
 
 A batch has its own proportions, a shift, and a further one for each component. The shifts' prior comes from directions
 in which the atlas's types do not differ. So a sorted batch is not taken for its neighbour under a batch effect.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from gpucorrect.backends.protocol import Backend, Dense, Indices
 from gpucorrect.matrix.source import even_spans
-from gpucorrect.methods.common.geometry import Floats, squared_lengths, weighted_mean
+from gpucorrect.methods.common.geometry import TINY, Floats, normalized, squared_lengths, weighted_mean
 from gpucorrect.methods.common.segments import Segments
 from gpucorrect.methods.design import Design
 from gpucorrect.methods.mapping.classifier import Classifier
-from gpucorrect.methods.mapping.mixture import Gaussians, Verdicts, label_table
+from gpucorrect.methods.mapping.logistic import decide
+from gpucorrect.methods.mapping.mixture import Gaussians
 from gpucorrect.methods.mapping.tuning import TUNING
 
 FITTED_IN_ALL = 100_000
 """Bounds the time: with many batches each gives fewer cells, down to a tenth."""
 PIECE_CELLS = 256
+
+
+class Verdicts(NamedTuple):
+    """On the host, for each cell."""
+
+    labels: Indices
+    components: Indices
+    distances: Floats
+    """Squared, from the centre of its component."""
+    log_odds: Floats
+    """Columns x cells."""
 
 
 @dataclass(frozen=True)
@@ -56,23 +69,39 @@ class Transfer:
         return Gaussians(*(xp.concatenate(parts) for parts in zip(*fits, strict=True)))
 
     def classify(self, fit: Gaussians, columns: list[Indices]) -> Verdicts:
-        """On the host. `columns` give each component's label in each column."""
-        backend, xp, batches = self.backend, self.backend.xp, self.design.batches
-        tables = [backend.asarray(label_table(labels)) for labels in (self.classifier.labels, *columns)]
+        """`columns` give each of the classifier's labels its code in each column."""
+        backend, xp, model, batches = self.backend, self.backend.xp, self.classifier, self.design.batches
         spans = [even_spans(len(batch.rows), PIECE_CELLS) for batch in batches]
         pieces = Segments(np.array([span.stop - span.start for some in spans for span in some]))
         owners = backend.asarray(Segments(np.array([len(some) for some in spans])).owners)
         rows = np.concatenate([batch.rows for batch in batches])
-        padded = backend.asarray(rows[pieces.padded_rows])
+        padded, merged = backend.asarray(rows[pieces.padded_rows]), [backend.asarray(column) for column in columns]
+        homes, slopes, intercepts = map(backend.asarray, (model.whole_centers, model.slopes, self._intercepts(fit)))
 
         def classify_tile(tile: slice) -> Dense:
             own = Gaussians(*(xp.take(part, owners[tile], axis=0) for part in fit))
-            return own.judge(xp, xp.take(self.variates, padded[tile], axis=0), tables)
+            points = xp.take(self.variates, padded[tile], axis=0)
+            chances = own.chances(xp, points)[0]
+            components = chances.argmax(axis=2)
+            distances = squared_lengths(xp, points - xp.take_along_axis(own.centers, components[:, :, None], axis=1))
+            # A cell between two components takes some of the shift of each, or the mixture would decide for it.
+            corrected = points + normalized(chances**TUNING.softness) @ (homes - own.centers)
+            labels, odds = decide(xp, corrected @ slopes + intercepts[owners[tile]][:, None], merged)
+            return xp.stack([labels.astype(np.float32), components.astype(np.float32), distances, *odds], axis=2)
 
         parts = backend.map(classify_tile, self._tiles(len(pieces), PIECE_CELLS))
-        table = np.empty((len(rows), parts[0].shape[-1]), np.float32)
-        table[rows] = backend.to_host(xp.concatenate(parts))[pieces.present]
-        return Verdicts.from_table(table)
+        table = np.empty((parts[0].shape[-1], len(rows)), np.float32)
+        table[:, rows] = backend.to_host(xp.concatenate(parts))[pieces.present].T
+        return Verdicts(table[0].astype(np.int64), table[1].astype(np.int64), table[2], table[3:])
+
+    def _intercepts(self, fit: Gaussians) -> Floats:
+        """Batches x labels, moved towards each batch's own proportions."""
+        model = self.classifier
+        members = (model.labels[:, None] == np.arange(len(model.intercepts))).astype(np.float32)
+        own, usual = (
+            np.exp(priors) @ members + TINY for priors in (self.backend.to_host(fit.priors), model.mixture.priors)
+        )
+        return model.intercepts + TUNING.own_proportions * np.log(own / usual)
 
     def _tiles(self, n_pieces: int, n_cells: int) -> list[slice]:
         return even_spans(n_pieces, self.backend.tile_values // (n_cells * len(self.classifier.sizes)))

@@ -12,7 +12,7 @@ from gpucorrect.methods.mapping.calibration import fit_line
 from gpucorrect.methods.mapping.classifier import Classifier, HeldOut, fit_classifier
 from gpucorrect.methods.mapping.frozen import Array, Frozen
 from gpucorrect.methods.mapping.groups import averaging
-from gpucorrect.methods.mapping.mixture import Verdicts, label_table
+from gpucorrect.methods.mapping.logistic import decide
 from gpucorrect.methods.mapping.regression import Predictors
 from gpucorrect.methods.mapping.spread import Regions
 
@@ -25,8 +25,8 @@ class Column(NamedTuple):
     codes: Indices
     """Of the sketch's cells, or -1."""
     classifier: int
-    of_components: Indices
-    """The code of each of that classifier's components."""
+    merged: Indices
+    """The code of each of that classifier's labels."""
     line: Floats
     """See `calibration`."""
 
@@ -72,17 +72,15 @@ def fit_labels(
         if which == len(fitted):
             fitted.append(codes)
             fits.append(fit_classifier(genes, frozen.mean, frozen.points, codes))
-        merged = np.empty(fitted[which].max() + 2, np.int64)
-        merged[fitted[which]] = codes
-        of_components = merged[fits[which][0].labels]
-        columns[place] = Column(names, codes, which, of_components, _line(*fits[which], of_components))
+        merged, known = np.empty(fitted[which].max() + 1, np.int64), codes >= 0
+        merged[fitted[which][known]] = codes[known]
+        columns[place] = Column(names, codes, which, merged, _line(fits[which][1], merged))
     return [classifier for classifier, _ in fits], [columns[place] for place in range(len(labels))]
 
 
-def _line(classifier: Classifier, held: HeldOut, labels: Indices) -> Floats:
-    tables = [label_table(classifier.labels), label_table(labels)]
-    found = Verdicts.from_table(classifier.mixture.judge(np, held.variates[None], tables)[0])
-    return fit_line(found.odds[0], labels[found.components] == labels[held.components])
+def _line(held: HeldOut, merged: Indices) -> Floats:
+    labels, (log_odds,) = decide(np, held.logits, [merged])
+    return fit_line(log_odds, merged[labels] == merged[held.codes])
 
 
 def _merges(finer: Indices, codes: Indices) -> bool:
@@ -104,5 +102,5 @@ def from_voters(frozen: Frozen, points: Array, codes: Indices, names: Any) -> tu
     profiles = mixes @ frozen.profiles[:, frozen.pca_genes] - frozen.mean
     weights, variation = frozen.loadings @ found.weights, frozen.loadings @ found.variation
     classifier = found._replace(weights=weights, profiles=profiles, variation=variation)
-    line = _line(found, held, found.labels)
-    return [classifier], [Column(names, codes[nearest(frozen.points, points)], 0, found.labels, line)]
+    same = np.arange(len(found.intercepts))
+    return [classifier], [Column(names, codes[nearest(frozen.points, points)], 0, same, _line(held, same))]

@@ -92,13 +92,13 @@ def _labelled(
     for number, transfer in enumerate(transfers):
         classifier, own = transfer.classifier, {i: one for i, one in enumerate(columns) if one.classifier == number}
         fit = transfer.fit(correction.embedding, genes.shift_variances(classifier))
-        found = transfer.classify(fit, [column.of_components for column in own.values()])
+        found = transfer.classify(fit, [column.merged for column in own.values()])
         strayed = found.distances / (TUNING.stray * classifier.reach[found.components]).astype(np.float64)
         known = (weights @ genes.familiarity(classifier, found.components, trust)).clip(0, 1)
         known /= 1 + strayed**TUNING.steepness
-        for (position, column), odds in zip(own.items(), found.odds, strict=True):
+        for (position, column), odds in zip(own.items(), found.log_odds, strict=True):
             chances = (part.astype(np.float32) for part in (known * calibrated(column.line, odds), 1 - known))
-            labelled[position] = Labelled(column.of_components[found.components], *chances)
+            labelled[position] = Labelled(column.merged[found.labels], *chances)
     return [labelled[number] for number in range(len(columns))]
 
 

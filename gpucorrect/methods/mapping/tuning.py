@@ -31,6 +31,12 @@ class Tuning:
     """Cells in the atlas's proportions that are added to each batch's own."""
     batch_shift: float = 0.25
     """The prior variance of a batch's shift along a variate, over that of its shift along unrelated directions."""
+    border_ridge: float = 1.0
+    """The logistic regression's penalty, on variates of unit variance within components."""
+    own_proportions: float = 0.7
+    """How far a batch's proportions move the borders. They come from its own cells, so 1 would count those twice."""
+    softness: float = 0.3
+    """The power of a cell's chances by which it shares in its components' shifts."""
     stray: float = 3.0
     """Times its component's reach: the squared distance at which a single cell is as likely to be new as known."""
 
