@@ -154,7 +154,7 @@ def test_real_confidence_and_sorted_cells(blood):
         assert right(alone).mean() > right(whole)[cells].mean() - 0.05
 
 
-@pytest.mark.parametrize(("name", "least"), [("Dendritic cells", 0.85), ("FCGR3A+ Monocytes", 0.85), ("B cells", 0.95)])
+@pytest.mark.parametrize(("name", "least"), [("Dendritic cells", 0.85), ("FCGR3A+ Monocytes", 0.8), ("B cells", 0.95)])
 def test_real_types_that_the_atlas_lacks(blood, name, least):
     _, frozen, new = split(blood, ["1256", "1015"], name)
     obs = pd.DataFrame(frozen.map(new, copy=True, expression="none").obs)

@@ -73,7 +73,7 @@ def map_cells(
     # A type that the atlas lacks lands on a known one, and must not be given that one's genes.
     apart = backend.asarray((weights @ standing_out)[:, None].astype(np.float32))
     gene_places = backend.xp.concatenate([found.embedding, apart], axis=1)
-    embedding, picture = match_spread(backend, found.embedding, found.weights, clusters, batches, model.regions), None
+    embedding, picture = match_spread(backend, found.embedding, found.weights, clusters, model.regions), None
     if model.picture is not None:
         both = (labels[0].codes, model.columns[0].codes) if labels else None
         picture = place_on_picture(backend, embedding, frozen.points, model.picture, both)

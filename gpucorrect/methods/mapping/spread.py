@@ -36,14 +36,12 @@ def atlas_regions(points: Floats) -> Regions:
     )
 
 
-def match_spread(
-    backend: Backend, embedding: Dense, weights: Sparse, clusters: Indices, batches: Indices, regions: Regions
-) -> Dense:
-    """Scale each cell's offset from its clusters' centres, by a factor for each dimension and one for each batch.
+def match_spread(backend: Backend, embedding: Dense, weights: Sparse, clusters: Indices, regions: Regions) -> Dense:
+    """Scale each cell's offset from its clusters' centres, by a factor for each dimension and one for each cluster.
 
-    `clusters` are those of the cells, or -1 for empty droplets, and `batches` those of the clusters. The centres stay.
+    `clusters` are those of the cells, or -1 for empty droplets. The centres stay.
     """
-    xp, n_clusters, prior = backend.xp, len(batches), TUNING.spread_prior
+    xp, n_clusters, prior = backend.xp, weights.shape[1], TUNING.spread_prior
     labels = backend.asarray(np.where(clusters < 0, n_clusters, clusters).astype(np.int32))
     centers, sizes = (part[:n_clusters] for part in group_means(backend, embedding, labels, n_clusters + 1))
     offsets = backend.apply(embedding, weights, -centers)
@@ -53,10 +51,10 @@ def match_spread(
     wanted, usual = freedom[:, None] * regions.variances[nearest], regions.variances.mean(axis=0) + TINY
 
     by_dimension = (wanted.sum(axis=0) + prior * usual) / (found.sum(axis=0) + prior * usual)
-    # A batch's factor has all the dimensions to go by, so one cell is prior enough.
-    totals = [np.bincount(batches, part.sum(axis=1)) + usual.sum() for part in (wanted, found * by_dimension)]
+    # A cluster's factor has all the dimensions to go by, so one cell is prior enough.
+    totals = [part.sum(axis=1) + usual.sum() for part in (wanted, found * by_dimension)]
     factors = np.sqrt((totals[0] / totals[1])[:, None] * by_dimension).clip(1 / MOST_STRETCH, MOST_STRETCH)
-    changes = np.vstack([factors[batches] - 1, 0 * usual]).astype(np.float32)
+    changes = np.vstack([factors - 1, 0 * usual]).astype(np.float32)
     offsets *= xp.take(backend.asarray(changes), labels, axis=0)
     offsets += embedding
     return offsets
