@@ -9,6 +9,7 @@ import pandas as pd
 from anndata import AnnData
 
 from gpucorrect.api.batches import BatchLabels, read_batches
+from gpucorrect.api.doubts import level_record, report_doubts
 from gpucorrect.api.expression import (
     Default,
     Expression,
@@ -22,8 +23,7 @@ from gpucorrect.api.expression import (
 )
 from gpucorrect.api.gene_choice import read_kept_genes
 from gpucorrect.api.gene_model import fit_genes, given_vectors
-from gpucorrect.api.levels import level_record
-from gpucorrect.api.options import check_amount, check_choice, check_count, input_params, listed, seed_from
+from gpucorrect.api.options import check_amount, check_choice, check_count, input_params, seed_from
 from gpucorrect.api.slots import ExpressionMode, Results, check_outputs, record, write_results
 from gpucorrect.backends import get_backend
 from gpucorrect.backends.protocol import Backend, RowSummary
@@ -31,7 +31,6 @@ from gpucorrect.errors import InputError
 from gpucorrect.methods.canek.run import Correction, correct_embedding, correct_matrix
 from gpucorrect.methods.canek.settings import FLAVORS, Settings
 from gpucorrect.methods.design import Design
-from gpucorrect.progress import logger
 
 MOST_NEIGHBORS = 500
 
@@ -193,24 +192,6 @@ def canek(
             model = fit_genes(values, found.embedding, design, kept, settings.seed, strength=settings.strength)
         results = Results(found.embedding, info, found.weights, model)
         return write_results(adata, key_added, results, values, expression, copy=copy)
-
-
-def report_doubts(merges: pd.DataFrame, key: str) -> None:
-    messages = {
-        "%s: left uncorrected, as no cell type in common with the other batches was found.": merges["kept_apart"],
-        "%s: corrected, but different cell types would look the same.": merges["ambiguous"] & ~merges["kept_apart"],
-    }
-    for message, which in messages.items():
-        if which.any():
-            logger.warning(f"{message} See uns[%r]['merges'].", listed(merges["batch"][which]), key)
-    for _, linked in merges[~merges["kept_apart"]].groupby("level"):
-        if len(groups := linked.groupby("group")["batch"].first()) > 1:
-            logger.warning(
-                "%s: each stands for a group of batches. The groups seem to have no cell type in common, and were not "
-                "corrected towards each other. See uns[%r]['merges'].",
-                listed(groups),
-                key,
-            )
 
 
 def _design(batches: BatchLabels, summary: RowSummary, settings: Settings) -> Design:

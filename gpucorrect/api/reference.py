@@ -11,7 +11,7 @@ from anndata import AnnData
 
 from gpucorrect.api.atlas import PICTURE, read_atlas
 from gpucorrect.api.batches import one_batch, read_batches
-from gpucorrect.api.canek import report_doubts
+from gpucorrect.api.doubts import report_doubts
 from gpucorrect.api.expression import Expression, Normalize, read_expression, stored_matrix
 from gpucorrect.api.gene_choice import read_kept_genes
 from gpucorrect.api.gene_model import fit_genes

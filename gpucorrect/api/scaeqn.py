@@ -8,6 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from gpucorrect.api.batches import Keys, read_batches
+from gpucorrect.api.doubts import level_record, report_doubts
 from gpucorrect.api.expression import Default, Normalize, choose_genes, read_expression, read_gene_mask, stored_matrix
 from gpucorrect.api.gene_choice import read_kept_genes
 from gpucorrect.api.gene_model import fit_genes
@@ -70,7 +71,7 @@ def scaeqn(
         The batch or batches whose expression stays as it is. By default all batches move, and each gene keeps its mean.
         For "paper" it is QuantNorm's reference, by default the largest batch.
     within
-        A column of `obs`, such as a condition. Batches are corrected only against others in the same level.
+        A column of `obs`, such as a condition. Its differences survive, as for `gpucorrect.canek`.
     n_latent
         The embedding's dimensions: by default 30, or 12 for "paper".
     max_steps
@@ -97,7 +98,8 @@ def scaeqn(
     `obsm["X_scaeqn"]`
         The embedding.
     `uns["scaeqn"]`
-        `params`, `reference`, `providers` and `loss`, a DataFrame with a row for each step.
+        `params`, `reference`, `providers` and `loss`, a DataFrame with a row for each step. `merges` and `levels` are
+        as Canek's.
     `layers["scaeqn"]`, `var["scaeqn_on_off"]`
         Corrected expression of every gene, from the model that Canek uses too, and the genes that some batch lacks.
     `obsm["scaeqn_cells"]`, `obsm["scaeqn_totals"]`, `varm["scaeqn_genes"]`, `uns["scaeqn"]["model"]`
@@ -132,6 +134,10 @@ def scaeqn(
             "reference": Groups.of(design).reference_names(only_pinned=flavor == "anchored"),
             "loss": pd.DataFrame(trained.loss),
         }
+        info |= level_record(design, trained.kept, key_added)
+        if trained.merges is not None:
+            info["merges"] = trained.merges
+            report_doubts(trained.merges, key_added)
         used = () if flavor == "paper" else ("pca", "apply")
         info["providers"] = {"autoencoder": f"torch ({place})"} | {stage: backend.providers[stage] for stage in used}
         model = None if flavor == "paper" else fit_genes(values, trained.embedding, design, kept, seed)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpucorrect.backends.protocol import Components, Dense, Indices, Sparse
+from gpucorrect.backends.protocol import Components, Dense, Indices, Labels, Sparse
 from gpucorrect.methods.common.geometry import Floats
 from gpucorrect.methods.common.segments import Segments
 
@@ -32,6 +32,18 @@ class ClusterFacts(NamedTuple):
     """Of the trees, as pairs of clusters."""
 
 
+class Populations(NamedTuple):
+    """The default flavor's clusters of all batches, for a method that builds on it."""
+
+    rows: Indices
+    labels: Labels
+    """The cluster of each of those rows. Empty droplets have none."""
+    batches: Segments
+    shared: Dense
+    """Batches x clusters: the share of its linked partners in which a cluster was found and trusted."""
+    radius: float
+
+
 @dataclass(frozen=True)
 class Estimate:
     """`embedding` is the input plus `weights @ shifts`."""
@@ -49,6 +61,7 @@ class Estimate:
     """Clusters x genes, from the paper flavor."""
     components: Components | None = None
     """What takes expression to the embedding, if it was made from expression."""
+    populations: Populations | None = None
     kept: Floats | None = None
     """For each arm that was compared, the share of its difference from the others that remains."""
     stretch: Floats | None = None

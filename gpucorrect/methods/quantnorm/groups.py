@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpucorrect.backends.protocol import Indices
-from gpucorrect.methods.design import Design
+from gpucorrect.methods.design import Design, interleaved
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Groups:
             others = [[code] for code in level if code not in members[number]]
             members += others
             references += [number] * len(others)
-        rows = [_interleaved([design.batches[code].rows for code in codes]) for codes in members]
+        rows = [interleaved([design.batches[code].rows for code in codes]) for codes in members]
         names = [[design.batches[code].name for code in codes] for codes in members]
         pinned = [len(level) == 1 or any(design.batches[code].named_reference for code in level) for level in levels]
         sizes = np.array([len(some) for some in rows])
@@ -60,18 +60,8 @@ class Groups:
         levels = np.flatnonzero(self.pinned | (not only_pinned))
         return list(dict.fromkeys(name for level in levels for name in self.names[level]))
 
-    def centering(self) -> NDArray[np.float32]:
-        """Levels x groups: weights of the mean over a level's cells, or zeros if its reference is pinned."""
-        cells = (np.arange(self.n_levels)[:, None] == self.references) * self.sizes
-        return (cells / cells.sum(axis=1, keepdims=True) * ~self.pinned[:, None]).astype(np.float32)
-
     def sample(self, size: int) -> "Groups":
         """About `size` cells, each group in proportion."""
         sizes = np.ceil(self.sizes * min(size / len(self.rows), 1)).astype(np.int64)
         heads = [self.rows[span][:count] for span, count in zip(self.spans(), sizes, strict=True)]
         return replace(self, rows=np.concatenate(heads), sizes=sizes)
-
-
-def _interleaved(parts: list[Indices]) -> Indices:
-    places = np.concatenate([np.arange(len(part)) / len(part) for part in parts])
-    return np.concatenate(parts)[np.argsort(places, kind="stable")]

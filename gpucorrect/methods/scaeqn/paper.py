@@ -60,7 +60,7 @@ def train_paper(
 def minibatch_steps(cells: Tensor, groups: Groups, rng: np.random.Generator) -> Iterator[Step]:
     while True:
         target = SampledQuantNorm(lambda some: _profiles(cells[some]), groups, rng, cells.device)
-        for some, distances in target.minibatches(STEPS_PER_FIT, MINIBATCH_CELLS):
+        for some, _, distances in target.minibatches(STEPS_PER_FIT, MINIBATCH_CELLS):
             yield cells[some], distances.square_()
 
 

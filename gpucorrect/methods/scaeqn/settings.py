@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from gpucorrect.backends.protocol import Dense
+from gpucorrect.methods.common.geometry import Floats
 
 Flavor: TypeAlias = Literal["anchored", "paper"]
 
@@ -30,3 +32,6 @@ class Trained(NamedTuple):
     embedding: Dense
     loss: dict[str, NDArray[np.float32]]
     """Each step's total, and its terms if there are several."""
+    merges: pd.DataFrame | None = None
+    kept: Floats | None = None
+    """From the batch term, where there is one. See `Correction`."""

@@ -47,18 +47,19 @@ class SampledQuantNorm:
         below, part = divmod(share * (N_QUANTILES - 1), 1)
         return torch.lerp(self.quantiles[int(below)], self.quantiles[int(below) + 1], part)
 
-    def minibatches(self, count: int, size: int) -> Iterator[tuple[Tensor, Tensor]]:
-        """Cells, and the square roots of their corrected dissimilarities. Every minibatch has the same size."""
+    def minibatches(self, count: int, size: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Cells, and the square roots of their measured and corrected dissimilarities. All have the same size."""
         ends = np.cumsum(self._sizes)
         size = min(size, int(ends[-1]))
         drawn = np.array([self._rng.choice(ends[-1], size, replace=False) for _ in range(count)], np.int64)
         codes = np.searchsorted(ends, drawn, side="right")
         cells = drawn + (self._starts + self._sizes - ends)[codes]
         for some, their_codes in torch.as_tensor(np.stack([cells, codes], axis=1), device=self._device):
-            places = (self._distances(some) / self._step).clamp_(max=TABLE_POINTS - 1.001)
+            measured = self._distances(some)
+            places = (measured / self._step).clamp_(max=TABLE_POINTS - 1.001)
             below = places.long() + (their_codes[:, None] * len(ends) + their_codes) * TABLE_POINTS
             mapped = torch.lerp(self._tables.take(below), self._tables[1:].take(below), places.frac_())
-            yield some, mapped.fill_diagonal_(0)
+            yield some, measured.fill_diagonal_(0), mapped.fill_diagonal_(0)
 
     def _distances(self, cells: Tensor) -> Tensor:
         profiles = self._profiles_of(cells)

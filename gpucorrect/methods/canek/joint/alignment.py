@@ -30,6 +30,8 @@ class Alignment(NamedTuple):
     evidence: float
     found: Dense
     """Batches x partners x clusters: how far each cluster's cells were found in each partner."""
+    shared: Dense
+    """Batches x clusters: the mean of that over the linked partners."""
 
 
 class Aligner:
@@ -84,7 +86,7 @@ class Aligner:
         rates, weights = mobility * tuning.settling_rate * usual, backend.row_range(self.weights, slice(0, len(cells)))
         settling = Settling(backend, cells, weights, clusters, layouts, schedule, tuning)
         shifts = settling.settle(vectors, consensus.groups, rates, settings.seed, self._room)
-        return Alignment(shifts, consensus, evidence, found)
+        return Alignment(shifts, consensus, evidence, found, usual)
 
     def facts(self, alignment: Alignment, schedule: Schedule) -> tuple[BatchFacts, ClusterFacts]:
         consensus, firsts, n_moving = alignment.consensus, self._moving.offsets[:-1], schedule.n_moving

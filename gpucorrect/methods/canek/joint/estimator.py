@@ -7,7 +7,7 @@ import numpy as np
 from gpucorrect.backends.protocol import Backend, Dense, Indices
 from gpucorrect.matrix import Matrix
 from gpucorrect.methods.arms.replicates import find_replicates
-from gpucorrect.methods.canek.correction import Estimate
+from gpucorrect.methods.canek.correction import Estimate, Populations
 from gpucorrect.methods.canek.joint.alignment import Aligner
 from gpucorrect.methods.canek.joint.axes import AXES_SAMPLE, structure_axes
 from gpucorrect.methods.canek.joint.between_arms import shifts_between_arms
@@ -89,4 +89,7 @@ def _estimate(backend: Backend, points: Dense, start: Dense | None, design: Desi
     backend.xp.take(moved, backend.asarray(places), axis=0, out=ordered)
     weights, facts = backend.take(aligner.weights, places), aligner.facts(found, schedule)
     carried = None if start is None else (clusters.centers - centers)[:n_moving]
-    return Estimate(ordered, weights, shifts[:n_moving], centers[:n_moving], *facts, kept=kept, carried=carried)
+    rows = schedule.rows[: schedule.cells.n_rows]
+    populations = Populations(rows, clusters.labels, clusters.batches, found.shared, clusters.radius)
+    moving = weights, shifts[:n_moving], centers[:n_moving]
+    return Estimate(ordered, *moving, *facts, populations=populations, kept=kept, carried=carried)

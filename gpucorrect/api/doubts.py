@@ -1,4 +1,4 @@
-"""What became of the differences between the levels of `within`."""
+"""What the data could not settle, of batches and of the levels of `within`. It is stored and logged."""
 
 from typing import Any
 
@@ -10,6 +10,24 @@ from gpucorrect.methods.arms.replicates import find_replicates
 from gpucorrect.methods.common.geometry import Floats
 from gpucorrect.methods.design import Design
 from gpucorrect.progress import logger
+
+
+def report_doubts(merges: pd.DataFrame, key: str) -> None:
+    messages = {
+        "%s: left uncorrected, as no cell type in common with the other batches was found.": merges["kept_apart"],
+        "%s: corrected, but different cell types would look the same.": merges["ambiguous"] & ~merges["kept_apart"],
+    }
+    for message, which in messages.items():
+        if which.any():
+            logger.warning(f"{message} See uns[%r]['merges'].", listed(merges["batch"][which]), key)
+    for _, linked in merges[~merges["kept_apart"]].groupby("level"):
+        if len(groups := linked.groupby("group")["batch"].first()) > 1:
+            logger.warning(
+                "%s: each stands for a group of batches. The groups seem to have no cell type in common, and were not "
+                "corrected towards each other. See uns[%r]['merges'].",
+                listed(groups),
+                key,
+            )
 
 
 def level_record(design: Design, kept: Floats | None, key: str) -> dict[str, Any]:

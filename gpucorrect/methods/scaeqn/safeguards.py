@@ -1,0 +1,81 @@
+"""What training must not undo: the populations that Canek's batch term found in only some of the batches."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gpucorrect.backends.protocol import Backend, Dense
+from gpucorrect.methods.canek.correction import Populations
+from gpucorrect.methods.canek.joint.tuning import Tuning
+from gpucorrect.methods.common.geometry import ramp
+from gpucorrect.methods.common.groups import group_means
+from gpucorrect.methods.design import Design
+from gpucorrect.methods.quantnorm.groups import Groups
+from gpucorrect.methods.scaeqn.tensors import to_tensor
+
+SHARED_RAMP = 0.1, 0.6
+"""Of its partners, in which a cluster must be found to count as shared."""
+COMPARABLE_SHARE = 0.5
+"""QuantNorm assumes equal mixes. It is followed in full where this share of a batch's cells is shared."""
+HOLD_REACH = 4.0
+"""The squared distance, in radii, within which a population is held from its neighbours."""
+
+
+class Safeguards(NamedTuple):
+    """Cells are in the order of `Groups.rows`."""
+
+    clusters: Tensor
+    """Of each cell."""
+    levels: Tensor
+    """Of each cell."""
+    comparable: Tensor
+    """For each cell, how far QuantNorm's maps hold for its batch, from 0 to 1."""
+    places: Tensor
+    """Clusters x dimensions, in radii."""
+    shared: Tensor
+    """Of each cluster, from 0 to 1."""
+
+    def trust(self, cells: Tensor) -> Tensor:
+        """Cells x cells: how far to take QuantNorm's distance for the measured one."""
+        return torch.minimum(self.comparable[cells, None], self.comparable[cells])
+
+    def closing(self, cells: Tensor, before: Tensor, after: Tensor) -> Tensor:
+        """The mean squared loss of distance between a population and those near it, if one is unshared.
+
+        So it is for populations of different levels. A population is the mean of the cells of nearby clusters.
+        """
+        places, shared, levels = (
+            self.places[self.clusters[cells]],
+            self.shared[self.clusters[cells]],
+            self.levels[cells],
+        )
+        squares, same_level = _distances(places).square(), levels[:, None] == levels
+        members = (squares / -Tuning.bandwidth).clamp(min=-30).exp() * same_level
+        members /= members.sum(dim=1, keepdim=True)
+        weights = (1 - torch.minimum(shared[:, None], shared) * same_level) * (squares / -HOLD_REACH).clamp(
+            min=-30
+        ).exp()
+        lost = (_distances(members @ before) - _distances(members @ after)).relu()
+        return (weights * lost.square()).sum() / (weights.sum() + 10)
+
+
+def _distances(points: Tensor) -> Tensor:
+    lengths = points.square().sum(dim=1)
+    return torch.addmm(lengths[:, None] + lengths, points, points.T, alpha=-2).clamp(min=1e-6).sqrt()
+
+
+def find_safeguards(
+    backend: Backend, embedding: Dense, found: Populations, design: Design, groups: Groups, device: torch.device
+) -> Safeguards:
+    """`embedding` is the corrected one."""
+    places = group_means(backend, backend.take(embedding, found.rows), found.labels, found.batches.n_rows + 1)[0]
+    shared = np.append(ramp(backend.to_host(found.shared)[found.batches.present], *SHARED_RAMP), np.float32(1))
+    clusters, codes = np.full(design.n_cells, found.batches.n_rows), design.codes()  # the last is for empty droplets
+    clusters[found.rows] = backend.to_host(found.labels)
+    comparable = ramp(np.bincount(codes, shared[clusters]) / np.bincount(codes), 0, COMPARABLE_SHARE)
+    of_cells = clusters, design.level_numbers()[codes], comparable.astype(np.float32)[codes]
+    tensors = [torch.as_tensor(values[groups.rows], device=device) for values in of_cells]
+    tensors += to_tensor(backend, places / found.radius, device), torch.as_tensor(shared, device=device)
+    return Safeguards(*tensors)
