@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scanpy as sc
-from canek_helpers import dense
+from canek_helpers import dense, purity
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import NearestNeighbors
@@ -68,6 +68,28 @@ def test_types_that_batches_do_not_share_stay_apart():
     adata = simulate(900, n_genes=600, composition=[[1, 1, 1, 1, 0], [1, 1, 1, 0, 1]])
     gpucorrect.scaeqn(adata, expression="none")
     assert ari(adata) > 0.95
+
+
+def test_batches_with_no_type_in_common_stay_apart(caplog):
+    adata = simulate(600, n_genes=600, composition=[[1, 0], [0, 1]])
+    gpucorrect.scaeqn(adata, expression="none")
+    assert purity(adata.obsm["X_scaeqn"], adata.obs["cell_type"]).min() > 0.98
+    assert adata.uns["scaeqn"]["merges"]["kept_apart"].all()
+    assert "left uncorrected" in caplog.text
+
+
+def test_a_state_in_some_batches_is_kept():
+    adata = simulate(2400, 4, n_genes=600, n_types=3, batch_effect=0.2, condition_effect=1, treated=(0, 0.3, 0, 0.3))
+    gpucorrect.scaeqn(adata, expression="none")
+    assert purity(adata.obsm["X_scaeqn"], adata.obs["condition"])["treated"] > 0.9
+    assert mixing(adata[adata.obs["condition"] == "control"]) > 0.9
+
+
+def test_within_invents_no_difference_between_unpaired_levels():
+    adata = simulate(1600, 8, n_genes=400, n_types=3, batch_effect=0.3, treated=(0, 1) * 4)
+    gpucorrect.scaeqn(adata, within="condition", max_steps=60, expression="none")
+    assert purity(adata.obsm["X_scaeqn"], adata.obs["condition"]).mean() < 0.55
+    assert adata.uns["scaeqn"]["levels"]["separable"].all()
 
 
 def test_a_random_split_is_left_alone():

@@ -17,13 +17,14 @@ from gpucorrect.methods.arms.replicates import HALF_WEIGHT_CELLS, Replicates
 from gpucorrect.methods.arms.significance import chance_of_vectors
 from gpucorrect.methods.canek.joint.alignment import Aligner
 from gpucorrect.methods.canek.joint.schedule import plan
-from gpucorrect.methods.common.geometry import TINY, Floats, normalized
+from gpucorrect.methods.common.geometry import TINY, Floats, normalized, squared_lengths, weighted_mean
 from gpucorrect.methods.design import Design
 
 MOST_POPULATIONS, SPACING = 64, 0.25
 """The second is the least squared distance between two of them."""
 SIGNIFICANCE_LEVELS = 0.01, 0.003, 0.001
 """A third of a difference is kept for each that it passes."""
+MEDIAN_STEPS = 12
 WHITENING_RIDGE = 0.1
 """Of the mean variance."""
 
@@ -97,12 +98,22 @@ def _explained(moves: Moves, replicates: Replicates, bandwidth: float) -> tuple[
         joins = ((alike & others).any(axis=1).mean(axis=1) * ~(replicates.fixed | replicates.paired))[:, None]
         return joins[arms] * shifts + ((1 - joins) * found - shares @ found)[arms]
 
-    as_wholes, whole = alike(total, everywhere), means(arms, moves.between, everywhere)[0][arms]
-    taken = pooling(whole, everywhere, as_wholes)
-    shifted = moves.centers + means(moves.replicates, total, everywhere)[0][moves.replicates]
+    def medians(groups: Indices, values: Floats) -> Floats:
+        """For each cluster, its group's geometric median over the populations, which one type cannot move."""
+        places, sizes = (np.stack(part, axis=1) for part in zip(*(means(groups, values, s) for s in shares), strict=True))
+        weights = votes = sizes / (sizes + HALF_WEIGHT_CELLS) / crowding
+        for _ in range(MEDIAN_STEPS):
+            found = weighted_mean(normalized(weights), places)
+            weights = votes / np.sqrt(squared_lengths(np, places - found) + 1e-4)
+        return found[groups, 0]
+
     squares = _populations(merged, moves.sizes)
     kernels, shares = np.exp(-squares / bandwidth), np.exp((squares.min(axis=0) - squares) / SPACING)
     shares /= shares.sum(axis=0)
+    crowding = kernels[:, squares.argmin(axis=1)].sum(axis=1)
+    shifts, whole = medians(moves.replicates, total), medians(arms, moves.between)
+    as_wholes, shifted = alike(shifts, everywhere), moves.centers + shifts
+    taken = pooling(whole, everywhere, as_wholes)
     for nearness, share in zip(kernels, shares, strict=True):
         taken += share[:, None] * pooling(moves.between - whole, nearness, alike(shifted, nearness) & as_wholes)
 

@@ -13,7 +13,7 @@ from gpucorrect.methods.canek.joint.tuning import Tuning
 from gpucorrect.methods.common.geometry import TINY, Floats, normalized
 from gpucorrect.methods.common.groups import group_sizes
 
-BORROWED_CELLS = 2
+BORROWED_CELLS = 6
 """From the clusters around, for one that has few labelled cells."""
 ESTABLISHED = 0.5
 """A batch uses a label if its clusters' shares add up to this. Stray wrong labels do not."""
