@@ -15,12 +15,13 @@ from gpucorrect.datasets import simulate
 from gpucorrect.errors import DeviceError
 from gpucorrect.methods.quantnorm.groups import Groups
 from gpucorrect.methods.scaeqn import paper
+from gpucorrect.methods.scaeqn.batch_term import batch_shifts
 from gpucorrect.methods.scaeqn.network import Perceptron, correlation_loss, unit_rows
+from gpucorrect.methods.scaeqn.rounds import train_in_rounds
 from gpucorrect.methods.scaeqn.safeguards import Safeguards
 from gpucorrect.methods.scaeqn.settings import DEFAULTS, Settings
 from gpucorrect.methods.scaeqn.targets import SampledQuantNorm
 from gpucorrect.methods.scaeqn.tensors import training_device, training_mode
-from gpucorrect.methods.scaeqn.training import train
 
 CPU = torch.device("cpu")
 
@@ -85,6 +86,18 @@ def test_sampled_maps_give_minibatches_the_values_of_exact_quantnorm():
     assert np.abs(distances.square().numpy() - exact).mean() < 0.1 * np.abs(raw - exact).mean()
 
 
+def test_the_batch_term_finds_each_clusters_shift_whatever_the_mix_and_distrusts_an_outlier():
+    cluster = torch.as_tensor(np.repeat([0, 1, 2, 3] * 2, [400, 100, 300, 100, 100, 400, 300, 60]))
+    effects = torch.tensor([[0.5, 0.0], [0.5, 0.2], [0.4, -0.1], [0.5, 4.0]])
+    scores = 3 * normal(0, 4, 2)[cluster] + 0.1 * normal(1, len(cluster), 2)
+    scores[900:] += effects[cluster[900:]]
+    shifts = batch_shifts(scores, torch.eye(4)[cluster], groups_of(900, 860))
+    assert not shifts[:900].any()
+    usual = cluster[900:] < 3
+    assert_close(shifts[900:][usual], -effects[cluster[900:]][usual], atol=0.03, rtol=0)
+    assert shifts[900:][~usual].abs().max() < 0.6
+
+
 def test_only_unshared_populations_and_levels_are_held_apart():
     clusters = torch.arange(2).repeat_interleave(20)
     before = torch.eye(2)[clusters]
@@ -93,9 +106,9 @@ def test_only_unshared_populations_and_levels_are_held_apart():
         guards = Safeguards(clusters, levels, torch.ones(40), torch.eye(2), torch.tensor(shared))
         return guards.closing(torch.arange(40), before, factor * before).item()
 
-    assert closing([1.0, 0.0], 0 * clusters, 0.5) > 0.1
-    assert closing([1.0, 1.0], clusters, 0.5) > 0.1
-    assert closing([1.0, 1.0], 0 * clusters, 0.5) == 0
+    assert closing([1.0, 0.0], 0 * clusters, 0.1) > 0.1
+    assert closing([1.0, 1.0], clusters, 0.1) > 0.1
+    assert closing([1.0, 1.0], 0 * clusters, 0.1) == 0
     assert closing([1.0, 0.0], 0 * clusters, 2) == 0
 
 
@@ -110,7 +123,7 @@ def test_training_stays_on_its_device_and_reads_nothing_back():
             cells.sum().item()
         codes = torch.zeros(14, dtype=torch.int64, device=device)
         guards = Safeguards(codes, codes, cells[:, 0], cells, cells[:, 0])
-        results = train(cells, cells[:6], groups, guards, 0.1, Settings(4, 2, 0.01), rng)
+        results = train_in_rounds(cells, cells[:6], groups, guards, 0.1, Settings(4, 2, 0.01), rng)
         networks = Perceptron((5, 4, 3), rng, device), Perceptron((3, 4, 5), rng, device)
         losses = paper.descend(*networks, paper.minibatch_steps(cells, groups, rng), Settings(3, 3, 0.01, 0.1))
     assert {tensor.device for tensor in (*results, losses)} == {device}

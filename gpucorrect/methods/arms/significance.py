@@ -16,7 +16,7 @@ MOST_FREEDOM = 100
 
 
 def chance_of_vectors(found: Comparison) -> Floats:
-    """Arms x arms: the p-value of the distance between their means, or 0 where there is no test.
+    """Arms x arms: the p-value of the distance between their means, or 0 where there is no test, as with itself.
 
     Batches vary along a few directions, so the F test takes as many dimensions as the residuals fill (Box 1954).
     """

@@ -42,6 +42,8 @@ class Populations(NamedTuple):
     shared: Dense
     """Batches x clusters: the share of its linked partners in which a cluster was found and trusted."""
     radius: float
+    groups: Indices
+    """For each batch of the design. Those that were corrected towards each other have the same."""
 
 
 @dataclass(frozen=True)

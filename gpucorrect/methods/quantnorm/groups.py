@@ -60,6 +60,11 @@ class Groups:
         levels = np.flatnonzero(self.pinned | (not only_pinned))
         return list(dict.fromkeys(name for level in levels for name in self.names[level]))
 
+    def centering(self) -> NDArray[np.float32]:
+        """Levels x groups: weights of the mean over a level's cells, or zeros if its reference is pinned."""
+        cells = (np.arange(self.n_levels)[:, None] == self.references) * self.sizes
+        return (cells / cells.sum(axis=1, keepdims=True) * ~self.pinned[:, None]).astype(np.float32)
+
     def sample(self, size: int) -> "Groups":
         """About `size` cells, each group in proportion."""
         sizes = np.ceil(self.sizes * min(size / len(self.rows), 1)).astype(np.int64)

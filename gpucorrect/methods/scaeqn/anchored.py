@@ -1,4 +1,4 @@
-"""The default flavor, from the matrix to the results. The training itself is in `training`."""
+"""The default flavor, from the matrix to the results. The training itself is in `rounds`."""
 
 from dataclasses import replace
 
@@ -11,31 +11,38 @@ from gpucorrect.matrix import Matrix, open_matrix
 from gpucorrect.methods.canek import settings as canek
 from gpucorrect.methods.canek.diagnostics import diagnosed
 from gpucorrect.methods.canek.joint.estimator import from_embedding
+from gpucorrect.methods.canek.joint.strength import tempered
 from gpucorrect.methods.canek.joint.tuning import Tuning
 from gpucorrect.methods.design import Design
 from gpucorrect.methods.pca import fit_pca, pca_sample, pca_scores
 from gpucorrect.methods.quantnorm.groups import Groups
 from gpucorrect.methods.scaeqn.network import check_finite
+from gpucorrect.methods.scaeqn.rounds import TERMS, train_in_rounds
 from gpucorrect.methods.scaeqn.safeguards import find_safeguards
 from gpucorrect.methods.scaeqn.settings import Settings, Trained
 from gpucorrect.methods.scaeqn.tensors import to_array, to_tensor
-from gpucorrect.methods.scaeqn.training import TERMS, train
 
 N_COMPONENTS = 50
 CLUSTERED_CELLS = 3000
 CLOSE_SHARE_RANGE = (0.01, 0.16)
-BATCH_TERM = canek.Settings(tuning=Tuning(most_stretch=np.inf))
+HALF_LOCAL_CELLS = 100
+"""The clusters of a batch this small join types, so its effects on single types are left to the later rounds."""
+FIRST_PASS = canek.Settings(tuning=Tuning(most_stretch=np.inf))
 """As QuantNorm does, it lets a type's own effect grow with the batch's, without a cap."""
 
 
 def train_anchored(
     matrix: Matrix, genes: Indices | None, design: Design, settings: Settings, device: torch.device, seed: int
 ) -> Trained:
-    backend, groups, sample = matrix.backend, Groups.of(design), pca_sample(design)
+    backend, sample = matrix.backend, pca_sample(design)
     driving = matrix.with_genes(genes)
     components = fit_pca(driving, sample, max(N_COMPONENTS, settings.n_latent), seed)
-    found = from_embedding(backend, pca_scores(driving, components), None, design, replace(BATCH_TERM, seed=seed))
+    found = from_embedding(backend, pca_scores(driving, components), None, design, replace(FIRST_PASS, seed=seed))
+    found = replace(found, embedding=tempered(backend, found, HALF_LOCAL_CELLS))
     assert found.populations is not None
+    # From here on, each group of batches that have types in common is a level of its own.
+    linked = zip(design.batches, found.populations.groups, strict=True)
+    groups = Groups.of(replace(design, batches=[batch._replace(level=str(group)) for batch, group in linked]))
     safeguards = find_safeguards(backend, found.embedding, found.populations, design, groups, device)
     sampled = backend.to_host(backend.take(found.embedding, sample)).astype(np.float64)
     center = sampled.mean(axis=0)
@@ -47,7 +54,7 @@ def train_anchored(
     scores -= backend.asarray(center.astype(np.float32))
     scores = backend.project(scores, backend.asarray((axes / unit).astype(np.float32)))
 
-    latent, history = train(
+    latent, history = train_in_rounds(
         to_tensor(backend, scores, device),
         torch.as_tensor(_profile_basis(backend, components, axes * unit, center), device=device),
         groups,

@@ -15,10 +15,15 @@ from gpucorrect.methods.design import Design
 from gpucorrect.methods.quantnorm.groups import Groups
 from gpucorrect.methods.scaeqn.tensors import to_tensor
 
-SHARED_RAMP = 0.1, 0.6
-"""Of its partners, in which a cluster must be found to count as shared."""
+UNSHARED_RAMP, WELL_SHARED = (0.7, 0.3), 0.8
+"""Shares of its partners in which a cluster was found."""
+GAP_RAMP = 0.15, 0.35
+"""Squared radii from the nearest cluster that is well shared. A nearer one just had no pair where Louvain cut."""
 COMPARABLE_SHARE = 0.5
 """QuantNorm assumes equal mixes. It is followed in full where this share of a batch's cells is shared."""
+HELD_SHARE = 0.5
+"""Of a distance. The attraction draws the cells of each population closer still."""
+HALF_SURE_CELLS = 10
 HOLD_REACH = 4.0
 """The squared distance, in radii, within which a population is held from its neighbours."""
 
@@ -29,7 +34,7 @@ class Safeguards(NamedTuple):
     clusters: Tensor
     """Of each cell."""
     levels: Tensor
-    """Of each cell."""
+    """Of each cell. A group of batches with no type in common with the others counts as one."""
     comparable: Tensor
     """For each cell, how far QuantNorm's maps hold for its batch, from 0 to 1."""
     places: Tensor
@@ -57,7 +62,7 @@ class Safeguards(NamedTuple):
         weights = (1 - torch.minimum(shared[:, None], shared) * same_level) * (squares / -HOLD_REACH).clamp(
             min=-30
         ).exp()
-        lost = (_distances(members @ before) - _distances(members @ after)).relu()
+        lost = (HELD_SHARE * _distances(members @ before) - _distances(members @ after)).relu()
         return (weights * lost.square()).sum() / (weights.sum() + 10)
 
 
@@ -70,12 +75,19 @@ def find_safeguards(
     backend: Backend, embedding: Dense, found: Populations, design: Design, groups: Groups, device: torch.device
 ) -> Safeguards:
     """`embedding` is the corrected one."""
-    places = group_means(backend, backend.take(embedding, found.rows), found.labels, found.batches.n_rows + 1)[0]
-    shared = np.append(ramp(backend.to_host(found.shared)[found.batches.present], *SHARED_RAMP), np.float32(1))
+    places, sizes = group_means(backend, backend.take(embedding, found.rows), found.labels, found.batches.n_rows + 1)
+    places /= found.radius
+    in_partners, sizes = np.append(backend.to_host(found.shared)[found.batches.present], 1), backend.to_host(sizes)
+    unshared = ramp(in_partners, *UNSHARED_RAMP)
+    if len(common := np.flatnonzero(in_partners[:-1] > WELL_SHARED)):
+        nearest, gaps = (backend.to_host(a)[:, 0] for a in backend.neighbors(places, backend.take(places, common), 1))
+        unshared *= ramp(gaps**2 - 1 / np.maximum(sizes, 1) - 1 / sizes[common[nearest]], *GAP_RAMP)
     clusters, codes = np.full(design.n_cells, found.batches.n_rows), design.codes()  # the last is for empty droplets
     clusters[found.rows] = backend.to_host(found.labels)
-    comparable = ramp(np.bincount(codes, shared[clusters]) / np.bincount(codes), 0, COMPARABLE_SHARE)
-    of_cells = clusters, design.level_numbers()[codes], comparable.astype(np.float32)[codes]
+    comparable = ramp(1 - np.bincount(codes, unshared[clusters]) / np.bincount(codes), 0, COMPARABLE_SHARE)
+    # A cluster of a few cells often finds no pair by chance.
+    shared = (1 - unshared * sizes / (sizes + HALF_SURE_CELLS)).astype(np.float32)
+    of_cells = clusters, found.groups[codes], comparable.astype(np.float32)[codes]
     tensors = [torch.as_tensor(values[groups.rows], device=device) for values in of_cells]
-    tensors += to_tensor(backend, places / found.radius, device), torch.as_tensor(shared, device=device)
+    tensors += to_tensor(backend, places, device), torch.as_tensor(shared, device=device)
     return Safeguards(*tensors)

@@ -89,7 +89,7 @@ def _estimate(backend: Backend, points: Dense, start: Dense | None, design: Desi
     backend.xp.take(moved, backend.asarray(places), axis=0, out=ordered)
     weights, facts = backend.take(aligner.weights, places), aligner.facts(found, schedule)
     carried = None if start is None else (clusters.centers - centers)[:n_moving]
-    rows = schedule.rows[: schedule.cells.n_rows]
-    populations = Populations(rows, clusters.labels, clusters.batches, found.shared, clusters.radius)
+    rows, groups = schedule.rows[: schedule.cells.n_rows], found.consensus.groups[np.argsort(schedule.codes)]
+    populations = Populations(rows, clusters.labels, clusters.batches, found.shared, clusters.radius, groups)
     moving = weights, shifts[:n_moving], centers[:n_moving]
     return Estimate(ordered, *moving, *facts, populations=populations, kept=kept, carried=carried)

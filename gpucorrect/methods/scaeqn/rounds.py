@@ -1,4 +1,4 @@
-"""Training of the default flavor's encoder, on cells from which the batch term has been taken.
+"""Training of the default flavor: steps of Adam on the encoder alternate with exact fits of the batch term.
 
 Cells come and go as principal component scores, in the order of `Groups.rows`. The decoder is linear: latent
 coordinate k is the score on axis k, whose loadings lead back to real genes. Nothing here reads a value from the device.
@@ -13,6 +13,8 @@ import torch
 from torch import Tensor
 
 from gpucorrect.methods.quantnorm.groups import Groups
+from gpucorrect.methods.scaeqn.batch_term import batch_shifts
+from gpucorrect.methods.scaeqn.clusters import SAMPLED_CELLS, fit_clusters
 from gpucorrect.methods.scaeqn.network import Adam, Perceptron, correlation_loss, unit_rows
 from gpucorrect.methods.scaeqn.safeguards import Safeguards
 from gpucorrect.methods.scaeqn.settings import DEFAULTS, Settings
@@ -24,10 +26,13 @@ TERMS = ("total", "correlation", "reconstruction", "attraction", "hold")
 
 MINIBATCH_CELLS = 256
 ROUNDS = 8
-"""Each samples QuantNorm's maps anew."""
+AVERAGED_ROUNDS = 4
+"""The last rounds' batch terms are averaged, which evens out the luck of their clusters."""
+SOFTNESS = (0.5, 0.1)
+"""Of the first and last round's clusters: soft ones bring whole lineages together, and sharp ones align them."""
 SETTLING_SHARE = 1 / 3
-"""Of the steps: the last, in which the learning rate falls to zero."""
-HOLD = 15.0
+"""Of the steps: those after the last round, in which the learning rate falls to zero."""
+HOLD = 60.0
 ATTRACTION = 20.0
 LETTING_GO = 0.3
 DETAIL = 0.1
@@ -49,7 +54,7 @@ class Encoder:
         return self(scores).lerp_(scores[:, : self.width], DETAIL)
 
 
-def train(
+def train_in_rounds(
     scores: Tensor,
     basis: Tensor,
     groups: Groups,
@@ -62,16 +67,31 @@ def train(
 
     The closest `close_share` of all pairs of cells attract each other.
     """
-    n_scores, device, n_steps = scores.shape[1], scores.device, settings.max_steps
-    # The losses are balanced for the usual width, so a narrower embedding is cut from it afterwards.
+    (n_cells, n_scores), device, n_steps = scores.shape, scores.device, settings.max_steps
+    # The batch term needs the full width, so a narrower embedding is cut from it afterwards.
     encoder = Encoder(n_scores, min(max(settings.n_latent, DEFAULTS["anchored"].n_latent), n_scores), rng, device)
     optimizer = Adam(encoder.network.parameters())
     rates = [settings.learning_rate * min((1 - step / n_steps) / SETTLING_SHARE, 1) for step in range(n_steps)]
-    decode, history = partial(_decode, basis[: encoder.width], basis[-1]), []
-    bounds = np.linspace(0, n_steps, min(ROUNDS, n_steps) + 1).round().astype(int)
-    for first, last in track(pairwise(bounds), "Training scAEQN", len(bounds) - 1):
-        history += _descend(encoder, decode, optimizer, scores, groups, safeguards, close_share, rates[first:last], rng)
-    return torch.cat([encoder.embed(chunk) for chunk in scores.split(ROWS_PER_CHUNK)]), torch.stack(history)
+    bounds = [*np.linspace(0, (1 - SETTLING_SHARE) * n_steps, ROUNDS + 1).round().astype(int), n_steps]
+
+    shifts, shared = torch.zeros_like(scores), safeguards.shared[safeguards.clusters, None]
+    history: list[Tensor] = []
+    for number, (first, last) in enumerate(track(pairwise(bounds), "Training scAEQN", ROUNDS + 1)):
+        corrected = scores + shifts
+        center = corrected.mean(dim=0)
+        chunks = corrected.sub_(center).split(ROWS_PER_CHUNK)
+        if last > first:
+            decode = partial(_decode, basis[: encoder.width], center @ basis[:-1] + basis[-1])
+            history += _descend(
+                encoder, decode, optimizer, corrected, groups, safeguards, close_share, rates[first:last], rng
+            )
+        if number < ROUNDS:
+            sample = torch.as_tensor(rng.choice(n_cells, min(n_cells, SAMPLED_CELLS), replace=False), device=device)
+            clusters = fit_clusters(encoder.embed(corrected[sample]), np.geomspace(*SOFTNESS, ROUNDS).item(number), rng)
+            memberships = torch.cat([clusters.memberships(encoder.embed(chunk)) for chunk in chunks])
+            memberships *= shared
+            shifts.lerp_(batch_shifts(scores, memberships, groups), 1 / max(number + 1 - ROUNDS + AVERAGED_ROUNDS, 1))
+    return torch.cat([encoder.embed(chunk) for chunk in chunks]), torch.stack(history)
 
 
 def _decode(basis: Tensor, mean_profile: Tensor, latent: Tensor) -> Tensor:
@@ -90,7 +110,7 @@ def _descend(
     rates: list[float],
     rng: np.random.Generator,
 ) -> list[Tensor]:
-    """One step for each learning rate, towards QuantNorm of the cells."""
+    """One step for each learning rate, towards QuantNorm of the cells as they are corrected so far."""
     target = SampledQuantNorm(lambda cells: decode(corrected[cells, : encoder.width]), groups, rng, corrected.device)
     spread = target.quantiles.square().var().clamp(min=1e-8)
     lower, limit, upper = (target.quantile(close_share * factor) for factor in (0.8, 1, 1.2))
