@@ -88,7 +88,9 @@ def test_population_of_one_in_a_thousand_is_kept_and_mixed():
 @pytest.mark.parametrize("condition_is_nested", [True, False])
 def test_within_keeps_the_condition_effect(condition_is_nested):
     treated = (0, 1, 0, 1) if condition_is_nested else (0.2, 0.8, 0.3, 0.7)
-    adata = run(3200, {"within": "condition"}, n_batches=4, condition_effect=0.8, treated=treated, truth=True)
+    # Two batches in each level can show only an effect that is several times their own.
+    options = {"condition_effect": 0.8, "batch_effect": 0.1 if condition_is_nested else 0.4}
+    adata = run(3200, {"within": "condition"}, n_batches=4, treated=treated, truth=True, **options)
     levels, affected = adata.obs["condition"], adata.var["condition_effect"].to_numpy() != 0
     first = (levels == levels.iloc[0]).to_numpy()
 

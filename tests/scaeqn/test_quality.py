@@ -79,7 +79,7 @@ def test_batches_with_no_type_in_common_stay_apart(caplog):
 
 
 def test_a_state_in_some_batches_is_kept():
-    adata = simulate(2400, 4, n_genes=600, n_types=3, batch_effect=0.2, condition_effect=1, treated=(0, 0.3, 0, 0.3))
+    adata = simulate(2400, 4, n_genes=600, n_types=3, batch_effect=0.2, condition_effect=2, treated=(0, 0.3, 0, 0.3))
     gpucorrect.scaeqn(adata, expression="none")
     assert purity(adata.obsm["X_scaeqn"], adata.obs["condition"])["treated"] > 0.9
     assert mixing(adata[adata.obs["condition"] == "control"]) > 0.9

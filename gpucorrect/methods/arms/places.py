@@ -56,11 +56,8 @@ class Places:
         moves, everywhere = self._moves, np.ones(len(self._arms))
         shifts = self._medians(moves.replicates, moves.within + moves.between)
         whole, as_wholes = self._medians(self._arms, moves.between), self._alike(shifts, everywhere)
-        taken, shifted, local = (
-            self._pooling(whole, everywhere, as_wholes),
-            moves.centers + shifts,
-            moves.between - whole,
-        )
+        taken = self._pooling(whole, everywhere, as_wholes)
+        shifted, local = moves.centers + shifts, moves.between - whole
         for nearness, share in zip(self._kernels, self._shares, strict=True):
             taken += share[:, None] * self._pooling(local, nearness, self._alike(shifted, nearness) & as_wholes)
         return taken

@@ -27,8 +27,8 @@ CLUSTERED_CELLS = 3000
 CLOSE_SHARE_RANGE = (0.01, 0.16)
 HALF_LOCAL_CELLS = 100
 """The clusters of a batch this small join types, so its effects on single types are left to the later rounds."""
-FIRST_PASS = canek.Settings(tuning=Tuning(most_stretch=np.inf))
-"""As QuantNorm does, it lets a type's own effect grow with the batch's, without a cap."""
+FIRST_PASS = canek.Settings(tuning=Tuning(stretch=0.5, most_stretch=np.inf))
+"""Types may have larger effects of their own than in Canek, as what it leaves is then held apart."""
 
 
 def train_anchored(

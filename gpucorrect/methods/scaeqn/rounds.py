@@ -74,6 +74,7 @@ def train_in_rounds(
     rates = [settings.learning_rate * min((1 - step / n_steps) / SETTLING_SHARE, 1) for step in range(n_steps)]
     bounds = [*np.linspace(0, (1 - SETTLING_SHARE) * n_steps, ROUNDS + 1).round().astype(int), n_steps]
 
+    # An unshared cell has little weight in the fit of the batch term, and takes little of it.
     shifts, shared = torch.zeros_like(scores), safeguards.shared[safeguards.clusters, None]
     history: list[Tensor] = []
     for number, (first, last) in enumerate(track(pairwise(bounds), "Training scAEQN", ROUNDS + 1)):
@@ -89,8 +90,8 @@ def train_in_rounds(
             sample = torch.as_tensor(rng.choice(n_cells, min(n_cells, SAMPLED_CELLS), replace=False), device=device)
             clusters = fit_clusters(encoder.embed(corrected[sample]), np.geomspace(*SOFTNESS, ROUNDS).item(number), rng)
             memberships = torch.cat([clusters.memberships(encoder.embed(chunk)) for chunk in chunks])
-            memberships *= shared
-            shifts.lerp_(batch_shifts(scores, memberships, groups), 1 / max(number + 1 - ROUNDS + AVERAGED_ROUNDS, 1))
+            found = batch_shifts(scores * shared, memberships.mul_(shared), groups)
+            shifts.lerp_(found, 1 / max(number + 1 - ROUNDS + AVERAGED_ROUNDS, 1))
     return torch.cat([encoder.embed(chunk) for chunk in chunks]), torch.stack(history)
 
 

@@ -14,6 +14,8 @@ from gpucorrect.methods.canek.correction import Estimate
 from gpucorrect.methods.canek.joint.tuning import Tuning
 from gpucorrect.methods.design import Batch, Design, interleaved
 
+FEWEST_JOINED = 2
+"""A column needs so many fewer values than there are batches to be worth a pass."""
 FEWEST_SAMPLED, SAMPLED_SHARE = 20_000, 1 / 8
 """Of the cells that estimate the columns' effects. The others follow them."""
 
@@ -22,7 +24,7 @@ def pooled_designs(design: Design) -> Iterator[Design]:
     """One for each column that joins some batches, coarsest first. A value that has a fixed batch is fixed."""
     n_batches, levels, fixed = len({batch.position for batch in design.batches}), design.level_numbers(), design.fixed()
     factors = sorted(enumerate(design.factors()), key=lambda factor: factor[1].max())
-    factors = [(column, codes) for column, codes in factors if 0 < codes.max() < n_batches - 1]
+    factors = [(column, codes) for column, codes in factors if 1 < codes.max() + 1 <= n_batches - FEWEST_JOINED]
     for column, codes in factors:
         sizes = np.bincount(codes, [len(batch.cells) for batch in design.batches])
         most = max(FEWEST_SAMPLED, SAMPLED_SHARE * sizes.sum()) / len(factors) / len(sizes)
