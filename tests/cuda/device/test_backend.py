@@ -26,7 +26,8 @@ def little_memory(gpu):
     pool.free_all_blocks()
     limit = pool.get_limit()
     pool.set_limit(size=pool.used_bytes() + (64 << 20))
-    yield
+    with cp.cuda.using_allocator(pool.malloc):  # importing cuML has put RMM in its place
+        yield
     pool.set_limit(size=limit)
 
 

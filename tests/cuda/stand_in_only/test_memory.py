@@ -43,6 +43,7 @@ RESOURCES = {
 @pytest.fixture(autouse=True)
 def empty_gpu(monkeypatch):
     monkeypatch.setenv("GPUCORRECT_RAPIDS", "0")
+    cp.cuda.set_allocator(default_pool.malloc)
     gc.collect()
     default_pool.free_all_blocks()
     monkeypatch.setattr(driver, "total", driver.used + 16 * GIB)
