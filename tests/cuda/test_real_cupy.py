@@ -44,3 +44,20 @@ def test_no_cupy_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     with pytest.raises(DeviceError, match=r"CuPy, which is not installed.*\[cuda13\]"):
         get_backend("cuda:0")
+
+
+ALLOCATORS = """
+import cupy
+from gpucorrect.backends.cuda import memory
+default, own = cupy.get_default_memory_pool(), cupy.cuda.MemoryPool(cupy.cuda.malloc_managed)
+for allocator in default.malloc, None, cupy.cuda.malloc_managed, own.malloc:
+    cupy.cuda.set_allocator(allocator)
+    print(memory._rmm() is None and memory._pool() is (own if allocator == own.malloc else default))
+print(cupy.cuda.runtime.CUDARuntimeError(2))
+"""
+
+
+def test_each_of_cupys_own_allocators_is_recognised():
+    *found, error = run_python("-c", ALLOCATORS, path=[wheels("cupy")]).splitlines()
+    assert found == ["True"] * 4
+    assert error.startswith("cudaErrorMemoryAllocation")

@@ -31,8 +31,14 @@ _call = _Call()
 
 def _rmm() -> Any:
     """The adapter for RMM if CuPy allocates through it, as it does once cuML or rapids-singlecell is imported."""
-    in_use = getattr(cp.cuda.get_allocator(), "__module__", "").startswith(("rmm", f"{__package__}.with_rmm"))
-    return import_module(f"{__package__}.with_rmm") if in_use else None
+    adapter, home = f"{__package__}.with_rmm", getattr(cp.cuda.get_allocator(), "__module__", None)
+    return import_module(adapter) if home in ("rmm.allocators.cupy", adapter) else None
+
+
+def _pool() -> Any:
+    """The user's own, if CuPy allocates from one."""
+    owner = getattr(cp.cuda.get_allocator(), "__self__", None)
+    return owner if hasattr(owner, "free_bytes") else cp.get_default_memory_pool()
 
 
 def free_bytes() -> int:
@@ -41,7 +47,7 @@ def free_bytes() -> int:
         if (index := cp.cuda.runtime.getDevice()) not in _call.rmm_free_bytes or not _call.depth:
             _call.rmm_free_bytes[index] = rmm.free_bytes(SMALLEST_CHUNK)
         return _call.rmm_free_bytes[index]
-    pool = getattr(cp.cuda.get_allocator(), "__self__", cp.get_default_memory_pool())
+    pool = _pool()
     free = cp.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
     return max(min(free, pool.get_limit() - pool.used_bytes()), 0) if pool.get_limit() else free
 
