@@ -46,7 +46,7 @@ def empty_gpu(monkeypatch):
     cp.cuda.set_allocator(default_pool.malloc)
     gc.collect()
     default_pool.free_all_blocks()
-    monkeypatch.setattr(driver, "total", driver.used + 16 * GIB)
+    monkeypatch.setattr(driver, "total", driver.used + 16 * GIB + (1 << 20))
     yield
     cp.cuda.set_allocator(default_pool.malloc)
     mr.set_current_device_resource(mr.CudaMemoryResource())
