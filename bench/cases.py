@@ -1,7 +1,7 @@
-"""Public data sets, and harder cases cut from them, for quality.py and ablate.py.
+"""Public data sets, and harder cases cut from them, for quality.py, ablate.py and designs.py.
 
 DATA holds NAME.h5ad for each set, with obs["batch"], obs["cell_type"] and uns["scale"], and with either a matrix or
-obsm["X_pca"]; or NAME.npz with those three arrays. docs/benchmarks.md gives their sources.
+obsm["X_pca"]; or NAME.npz with those three arrays and any other columns. docs/benchmarks.md gives their sources.
 """
 
 from dataclasses import dataclass
@@ -100,7 +100,7 @@ def logged(adata):
 def prepared(data, name):
     if (archive := data / f"{name}.npz").exists():
         with np.load(archive) as arrays:
-            obs = pd.DataFrame({key: pd.Categorical(arrays[key]) for key in ("batch", "cell_type")}).rename(index=str)
+            obs = pd.DataFrame({key: pd.Categorical(arrays[key]) for key in arrays if key != "X_pca"}).rename(index=str)
             return ad.AnnData(obs=obs, obsm={"X_pca": arrays["X_pca"].astype(np.float32)})
     adata = ad.read_h5ad(data / f"{name}.h5ad")
     if adata.n_vars and adata.uns["scale"] != "lognorm":
@@ -127,7 +127,9 @@ def with_state(data, share, dose, seed):
     rates = sums.layers["sum"] + 1
     control, stimulated = (rates / rates.sum(axis=1, keepdims=True))[sums.obs_names.get_indexer(["CTRL", "STIM"])]
     rng, names, fold = np.random.default_rng(seed), donors.obs["batch"].cat.categories, (stimulated / control) ** dose
-    ill = donors.obs["batch"].isin(rng.permutation(names)[: len(names) // 2]) & (donors.obs["cell_type"] == MONOCYTES)
+    donors.obs["case"] = donors.obs["batch"].isin(rng.permutation(names)[: len(names) // 2])
+    donors.var["induced"] = np.argsort(np.argsort(-fold * (stimulated > 5e-4))) < 15
+    ill = donors.obs["case"] & (donors.obs["cell_type"] == MONOCYTES)
     donors.obs["ill"] = ill = ill.to_numpy() & (rng.random(len(ill)) < share)
     counts = sp.csr_matrix(donors.X).toarray().astype(np.int64)
     extra = np.outer(counts[ill].sum(axis=1), control * (fold - 1).clip(0))

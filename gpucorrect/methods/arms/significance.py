@@ -59,6 +59,6 @@ def _moderated(variances: Floats, freedom: int, abundances: Floats) -> tuple[Flo
     terms = np.vander(scaled.astype(np.float64), int(np.clip(len(logs) // GENES_PER_TREND_TERM, 1, MOST_TREND_TERMS)))
     trend = terms @ np.linalg.lstsq(terms, logs)[0]
     excess = np.square(logs - trend).mean() - polygamma(1, freedom / 2)
-    borrowed = min(2 / max(excess, TINY) + 1, MOST_FREEDOM, freedom * (len(logs) - 1) + 1e-3)  # inverts the trigamma
+    borrowed = min(2 / max(excess, TINY) + 1, MOST_FREEDOM, len(logs))  # inverts the trigamma
     prior = np.exp(trend + psi(borrowed / 2) - np.log(borrowed / 2))
-    return (borrowed * prior + freedom * variances) / (borrowed + freedom), borrowed + freedom
+    return (borrowed * prior + freedom * variances) / (borrowed + freedom) + TINY, borrowed + freedom

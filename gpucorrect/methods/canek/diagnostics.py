@@ -18,6 +18,7 @@ def diagnosed(backend: Backend, design: Design, found: Estimate) -> Correction:
     names, firsts = [batch.name for batch in moved.values()], clusters.batches.offsets[:-1]
     sizes = np.add.reduceat(clusters.cells, firsts)
     in_all = shifts[: len(clusters.cells)] + (0 if found.carried is None else backend.to_host(found.carried))
+    lengths = np.linalg.norm(np.add.reduceat(in_all * clusters.cells[:, None], firsts), axis=1) / sizes
     of_batches = {
         "batch": np.array(names, object),
         "level": [batch.level for batch in moved.values()],
@@ -25,9 +26,9 @@ def diagnosed(backend: Backend, design: Design, found: Estimate) -> Correction:
         "clusters": clusters.batches.sizes,
         "pairs": np.add.reduceat(clusters.pairs, firsts),
         "paired_share": batches.paired_share,
-        "shift": np.linalg.norm(np.add.reduceat(in_all * clusters.cells[:, None], firsts), axis=1) / sizes,
+        "shift": lengths,
         "ambiguous": batches.ambiguous,
-        "kept_apart": batches.kept_apart,
+        "kept_apart": batches.kept_apart & (lengths == 0),  # it may have followed its study or arm
         "group": batches.group,
     }
     of_clusters = _cluster_table(names, clusters, shifts, 0)

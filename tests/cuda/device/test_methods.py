@@ -10,6 +10,7 @@ from canek_helpers import dense, log_normalized
 from click.testing import CliRunner
 from cupyx.scipy import sparse
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import pdist
 
 import gpucorrect
 from gpucorrect.api.batches import read_batches
@@ -62,6 +63,20 @@ def test_canek_agrees_with_the_cpu_and_repeats_itself(gpu_provider, options):
     assert np.corrcoef(correction(result).ravel(), correction(expected).ravel())[0, 1] > 0.95
     assert_array_equal(result.obsm["X_canek"], again.obsm["X_canek"])
     assert_array_equal(values(result.layers["canek"]), values(again.layers["canek"]))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"within": "arm"}, {"batch_key": ["arm", "batch"], "strength": 0.7}, {"labels": "cell_type", "strength": 2}],
+    ids=["unpaired", "nested", "labels"],
+)
+def test_study_designs_agree_with_the_cpu(gpu, options):
+    adata = batches(400, 4)
+    adata.obs["arm"] = adata.obs["batch"].cat.codes % 2
+    result, expected = canek(on_gpu(adata.copy()), **options), canek(adata, "cpu", **options)
+    assert np.corrcoef(correction(result).ravel(), correction(expected).ravel())[0, 1] > 0.9
+    distances = [pdist(one.obsm["X_canek"]) for one in (result, expected)]
+    assert np.corrcoef(distances)[0, 1] > 0.97
 
 
 @pytest.mark.parametrize("scale", ["counts", "log", "scaled"])

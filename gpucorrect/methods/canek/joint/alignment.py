@@ -72,10 +72,7 @@ class Aligner:
         backend, xp, tuning = self.backend, self.backend.xp, settings.tuning
         cells, clusters, layouts = self._cells, self.clusters, self._layouts
         links = observe_links(backend, layouts, clusters.batches.sizes, schedule, self._types, settings)
-        observed = backend.to_host(
-            xp.concatenate([links.shifts, links.acceptance[:, :, None], links.confirmed[:, :, None]], axis=2)
-        )
-        consensus = find_consensus(observed[:, :, :-2], observed[:, :, -2], observed[:, :, -1], schedule, tuning)
+        consensus = find_consensus(backend.to_host(links.summary), schedule, tuning)
         evidence = batch_evidence(backend, cells, schedule, tuning)
         mobility = backend.asarray((evidence * ~(schedule.fixed | consensus.alone)).astype(np.float32)[:, None])
         vectors = cluster_vectors(backend, links, consensus, schedule, tuning) * mobility[:, :, None]

@@ -39,11 +39,10 @@ class Consensus(NamedTuple):
         return np.bincount(self.groups)[self.groups] == 1
 
 
-def find_consensus(
-    observed: Floats, acceptance: Floats, confirmed: Floats, schedule: Schedule, tuning: Tuning
-) -> Consensus:
-    """The arrays are the links' `shifts`, `acceptance` and `confirmed`."""
-    partners, acceptance = schedule.partners, acceptance * schedule.is_link
+def find_consensus(summary: Floats, schedule: Schedule, tuning: Tuning) -> Consensus:
+    """`summary` is that of the links."""
+    observed, acceptance, confirmed = summary[:, :, :-2], summary[:, :, -2] * schedule.is_link, summary[:, :, -1]
+    partners = schedule.partners
     shifts = _batch_shifts(observed, acceptance, schedule, tuning)
     misfit = squared_lengths(np, observed - shifts[:, None] + shifts[partners])
     strengths = acceptance * np.maximum(np.exp(-misfit / tuning.bandwidth), confirmed)

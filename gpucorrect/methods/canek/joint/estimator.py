@@ -6,7 +6,7 @@ import numpy as np
 
 from gpucorrect.backends.protocol import Backend, Dense, Indices
 from gpucorrect.matrix import Matrix
-from gpucorrect.methods.arms.replicates import find_replicates
+from gpucorrect.methods.arms.replicates import Replicates, find_replicates
 from gpucorrect.methods.canek.correction import Estimate, Populations
 from gpucorrect.methods.canek.joint.alignment import Aligner
 from gpucorrect.methods.canek.joint.axes import AXES_SAMPLE, structure_axes
@@ -44,9 +44,11 @@ def from_embedding(
     start = points.copy() if pooled or settings.strength < 1 else None
     earlier = []
     for wholes in pooled:
-        earlier.append(_estimate(backend, points, None, wholes, replace(settings, tuning=coarser(settings.tuning))))
+        earlier.append(
+            _estimate(backend, points, None, wholes, None, replace(settings, tuning=coarser(settings.tuning)))
+        )
         points = earlier[-1].embedding
-    found = _estimate(backend, points, start if pooled else None, design, settings)
+    found = _estimate(backend, points, start if pooled else None, design, find_replicates(design), settings)
     if pooled:
         found = with_earlier(backend, found, earlier, pooled)
     if settings.strength < 1:
@@ -69,7 +71,14 @@ def _mapped(backend: Backend, found: Estimate, linear: Dense) -> Estimate:
     )
 
 
-def _estimate(backend: Backend, points: Dense, start: Dense | None, design: Design, settings: Settings) -> Estimate:
+def _estimate(
+    backend: Backend,
+    points: Dense,
+    start: Dense | None,
+    design: Design,
+    replicates: Replicates | None,
+    settings: Settings,
+) -> Estimate:
     """`start` is where the points were before earlier passes moved them."""
     schedule = plan(design, settings.seed, settings.tuning)
     ordered = backend.take(points, schedule.rows)
@@ -79,7 +88,7 @@ def _estimate(backend: Backend, points: Dense, start: Dense | None, design: Desi
     if start is not None:
         cells = backend.take(start, schedule.rows[: schedule.cells.n_rows])
         centers = group_means(backend, cells, clusters.labels, len(centers))[0]
-    if (replicates := find_replicates(design)) is not None:
+    if replicates:
         further, kept = shifts_between_arms(aligner, centers, shifts, design, replicates)
         shifts = shifts + further
 

@@ -22,11 +22,8 @@ NO_TRUST = 1e-9
 class Links(NamedTuple):
     """Each field starts with batches x partners. Lengths are in radii."""
 
-    shifts: Dense
-    """x dimensions: the median difference of the trusted pairs."""
-    acceptance: Dense
-    confirmed: Dense
-    """How far the pairs are known to be of one type."""
+    summary: Dense
+    """x (dimensions + 2): the trusted pairs' median difference, the acceptance, and how far labels confirm the link."""
     support: Dense
     """x clusters: the trusted pairs at and around each cluster, in votes."""
     trust: Dense
@@ -48,7 +45,7 @@ def observe_links(
     plan, free_shifts = backend.asarray(np.vstack([order, ends])), backend.asarray(free_shifts.astype(np.float32))
     nearness, kin = layouts.nearness(xp, tuning.bandwidth), layouts.nearness(xp, tuning.population)
     softness = tuning.softness * settings.n_neighbors / USUAL_NEIGHBORS
-    shapes = (n_dims,), (), (), (most,), (most,), (most, n_dims)
+    shapes = (n_dims + 2,), (most,), (most,), (most, n_dims)
     links = Links(*(xp.zeros((partners.size, *shape), np.float32) for shape in shapes))
 
     def observe(tile: slice) -> None:
@@ -73,13 +70,15 @@ def observe_links(
             trust *= 1 - guide.refused(pairs.shares)
         weights = pairs.support * (trust + NO_TRUST)
         pooling = pairing.nearness * weights[:, None]
-        links.shifts[rows] = pairing.median(pairs.differences, pairing.by_population(weights))[:, 0]
+        links.summary[:, :-2][rows] = pairing.median(pairs.differences, pairing.by_population(weights))[:, 0]
         acceptance = link_acceptance(pairing, pairs, weights, length, free_shifts[tile])
         if guide:
-            links.confirmed[rows] = confirmed = xp.minimum((weights * guide.confirmed(pairs.shares)).sum(axis=1), 1)
+            links.summary[:, -1][rows] = confirmed = xp.minimum(
+                (weights * guide.confirmed(pairs.shares)).sum(axis=1), 1
+            )
             refused = (normalized(pairs.support) * guide.refused(pairs.shares)).sum(axis=1)
             acceptance = xp.maximum(acceptance * (1 - refused), confirmed)
-        links.acceptance[rows] = acceptance
+        links.summary[:, -2][rows] = acceptance
         links.support[:, :n_own][rows] = support = pooling.sum(axis=2)
         around = support / (tuning.quorum * times(pairing.nearness, pairs.support) + TINY)
         links.trust[:, :n_own][rows] = xp.maximum(trust, xp.minimum(around, 1))
