@@ -167,7 +167,7 @@ def test_genes_are_found_at_the_stated_rate_and_seldom_with_no_effect():
     def found(effect):
         scales = rng.lognormal(0, 0.3, 1000)
         values = (rng.normal(size=(6, 1000)) + effect * np.outer(replicates.arms, changed)) * scales
-        return differing_genes(replicates.compare(values, np.full(6, 50.0)), np.zeros(1000))[0, 1]
+        return differing_genes(replicates.compare(values, np.full(6, 50.0)), np.zeros(1000))[:, 0, 1]
 
     assert sum(found(0).any() for _ in range(50)) <= 2
     hits = found(5)

@@ -33,22 +33,23 @@ def chance_of_vectors(found: Comparison) -> Floats:
 
 
 def differing_genes(found: Comparison, abundances: Floats) -> NDArray[np.bool_]:
-    """Arms x arms x genes: moderated t-tests (Smyth 2004), at a false discovery rate for each pair of arms.
+    """Genes x arms x arms: moderated t-tests (Smyth 2004), at a false discovery rate for each pair of arms.
 
-    The variance that a gene is expected to have follows its `abundances`. Arms with no test differ in every gene.
+    The variance that a gene is expected to have follows its `abundances`.
     """
     n_genes = found.means.shape[1]
-    differing = np.repeat((found.errors == 0)[:, :, None], n_genes, axis=2)
+    differing = np.zeros((n_genes, *found.errors.shape), bool)
     if not (n_genes and found.errors.any()):
         return differing
     variances, freedom = _moderated(np.square(found.residuals).sum(axis=0) / found.freedom, found.freedom, abundances)
+    least = fdtri(1, freedom, 1 - FALSE_DISCOVERY_RATE)
     for first, second in zip(*np.nonzero(np.triu(found.errors)), strict=True):
         statistics = np.square(found.means[first] - found.means[second]) / (found.errors[first, second] * variances)
-        ranked = -np.sort(-statistics[statistics > fdtri(1, freedom, 1 - FALSE_DISCOVERY_RATE)])
+        ranked = -np.sort(-statistics[statistics > least])
         rates = fdtrc(1, freedom, ranked) * n_genes / np.arange(1, len(ranked) + 1)
         if (rates <= ANY_DIFFERENCE).any():
-            differing[first, second] = statistics >= ranked[rates <= FALSE_DISCOVERY_RATE].min()
-            differing[second, first] = differing[first, second]
+            differing[:, first, second] = statistics >= ranked[rates <= FALSE_DISCOVERY_RATE].min()
+            differing[:, second, first] = differing[:, first, second]
     return differing
 
 

@@ -40,10 +40,13 @@ def _by_batch(backend: Backend, found: Estimate) -> tuple[Floats, Floats, Floats
 
 
 def boldest(tuning: Tuning) -> Tuning:
+    """Any population may reach its neighbour, and wider regions settle for longer."""
     return replace(
         tuning,
-        stretch=tuning.most_stretch,
+        stretch=2,
+        most_stretch=2,
         free_shift=3 * tuning.free_shift,
         guard_reach=0,
+        settling_steps=tuning.settling_steps + 2,
         regions=max(tuning.regions // 3, 1),
     )
