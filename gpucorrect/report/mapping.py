@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from gpucorrect.api.reference import Reference
 
 DOUBTFUL = 0.5
-"""The confidence below which a label is likelier wrong than right."""
+"""The confidence below which a cell is listed."""
 MANY_DOUBTFUL, FEWEST_NEW = 0.1, 10
 """What earns a warning: a share of the cells, and new cells under one label."""
 MOST_CELLS_LISTED = 100

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpucorrect.backends import get_backend
 from gpucorrect.backends.protocol import Backend, Dense, Indices, Sparse
+from gpucorrect.matrix.source import even_spans
 from gpucorrect.methods.common.geometry import TINY, Floats
 from gpucorrect.methods.common.groups import group_means
 from gpucorrect.methods.mapping.groups import averaging, kmeans
@@ -17,6 +18,7 @@ from gpucorrect.methods.mapping.tuning import TUNING
 
 CELLS_PER_REGION = 20
 MOST_STRETCH = 5
+TILE_CELLS = 100_000
 
 
 class Regions(NamedTuple):
@@ -45,16 +47,19 @@ def match_spread(backend: Backend, embedding: Dense, weights: Sparse, clusters: 
     labels = backend.asarray(np.where(clusters < 0, n_clusters, clusters).astype(np.int32))
     centers, sizes = (part[:n_clusters] for part in group_means(backend, embedding, labels, n_clusters + 1))
     offsets = backend.apply(embedding, weights, -centers)
-    found = backend.grouped_sums(backend.grouping(labels, n_clusters + 1), offsets * offsets)[:n_clusters]
+    tiles, found = even_spans(len(labels), TILE_CELLS), xp.zeros((n_clusters + 1, offsets.shape[1]), np.float32)
+    for tile in tiles:
+        backend.grouped_sums(backend.grouping(labels[tile], n_clusters + 1), offsets[tile] ** 2, out=found)
     nearest = backend.to_host(backend.neighbors(centers, backend.asarray(regions.centers), 1)[0])[:, 0]
-    found, freedom = backend.to_host(found), np.maximum(backend.to_host(sizes) - 1, 0)
+    found, freedom = backend.to_host(found)[:n_clusters], np.maximum(backend.to_host(sizes) - 1, 0)
     wanted, usual = freedom[:, None] * regions.variances[nearest], regions.variances.mean(axis=0) + TINY
 
     by_dimension = (wanted.sum(axis=0) + prior * usual) / (found.sum(axis=0) + prior * usual)
     # A cluster's factor has all the dimensions to go by, so one cell is prior enough.
     totals = [part.sum(axis=1) + usual.sum() for part in (wanted, found * by_dimension)]
     factors = np.sqrt((totals[0] / totals[1])[:, None] * by_dimension).clip(1 / MOST_STRETCH, MOST_STRETCH)
-    changes = np.vstack([factors - 1, 0 * usual]).astype(np.float32)
-    offsets *= xp.take(backend.asarray(changes), labels, axis=0)
+    changes = backend.asarray(np.vstack([factors - 1, 0 * usual]).astype(np.float32))
+    for tile in tiles:
+        offsets[tile] *= xp.take(changes, labels[tile], axis=0)
     offsets += embedding
     return offsets
