@@ -75,6 +75,12 @@ def test_a_single_label_and_a_label_of_one_cell():
     assert mapped.obs["canek_confidence_one"].median() > 0.9
 
 
+def test_more_labels_than_variates():
+    _, frozen, new = split(simulated(3600, n_batches=3, n_genes=400, n_types=80), ["batch2"])
+    frozen.map(new, expression="none")
+    assert right(new).mean() > 0.95
+
+
 def test_confidence_is_the_chance_of_being_right():
     """Shallow cells of types that lie on a path are often mistaken."""
     adata = simulated(6000, n_batches=3, n_genes=300, depth=120, batch_effect=0.1, paths=((0, 1), (2, 3)))

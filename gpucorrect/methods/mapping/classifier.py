@@ -1,11 +1,8 @@
 """A model of the atlas's labels along penalised discriminant variates of the genes.
 
-A mixture of Gaussians says where the labels lie, so that a batch's shift can be found, and a logistic regression parts
-them.
-
-Labels often part along a few markers, which the components of an embedding blur. So the variates are fitted to the
-genes, by optimal scoring. Their scale comes from leave-one-out predictions, so that it holds
-for cells that the fit has not seen.
+Labels often part along a few markers, which an embedding blurs, so the variates are fitted to the genes, by optimal
+scoring. Along them, a mixture of Gaussians serves to find a batch's shift, and a logistic regression parts the labels.
+Both are fitted to leave-one-out predictions, so that they hold for new cells.
 """
 
 from typing import NamedTuple
@@ -27,6 +24,7 @@ HELD_OUT_CELLS, FEWEST_HELD_OUT = 3000, 20
 SMALL_COMPONENT = 5
 """Cells. Leaving one out of so few misplaces the centre more than fitting to it does."""
 TAIL = 0.995
+"""The share of the cells that are within their component's reach."""
 CLEAREST = 0.999
 """Bounds the share of a variate's variance that is between components."""
 

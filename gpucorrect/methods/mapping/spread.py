@@ -33,9 +33,8 @@ def atlas_regions(points: Floats) -> Regions:
     means, sizes = averaging(regions), np.bincount(regions)[:, None]
     centers = means @ points
     squares, prior = (points - centers[regions]) ** 2, TUNING.spread_prior
-    return Regions(
-        centers, ((means @ squares * sizes + prior * squares.mean(axis=0)) / (sizes - 1 + prior)).astype("f4")
-    )
+    variances = (means @ squares * sizes + prior * squares.mean(axis=0)) / (sizes - 1 + prior)
+    return Regions(centers, variances.astype(np.float32))
 
 
 def match_spread(backend: Backend, embedding: Dense, weights: Sparse, clusters: Indices, regions: Regions) -> Dense:
