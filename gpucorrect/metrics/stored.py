@@ -160,7 +160,7 @@ class Stored:
             return None
         points = read_points(self.adata, f"X_{key}", backend)
         points = backend.apply(points, backend.asarray(moves[0]), backend.asarray(-moves[1]))
-        if (stretch := self.adata.uns[key].get("stretch")) is not None:  # from known labels
+        if (stretch := self.adata.uns[key].get("linear_map")) is not None:  # from known labels
             points = backend.project(points, backend.asarray(np.linalg.inv(loaded(stretch)).astype(np.float32)))
         return points, undone_source(key)
 

@@ -93,7 +93,7 @@ def test_the_directions_that_tell_types_apart_count_for_more():
         corrected(cells.points, cells.batches, obs={"given": cells.given}, labels=key) for key in (None, "given")
     )
     assert purity(guided.obsm["X_canek"], cells.types).mean() > purity(plain.obsm["X_canek"], cells.types).mean() + 0.02
-    np.testing.assert_allclose(uncorrected(guided), cells.points @ guided.uns["canek"]["stretch"], atol=1e-4)
+    np.testing.assert_allclose(uncorrected(guided), cells.points @ guided.uns["canek"]["linear_map"], atol=1e-4)
     fixed = corrected(cells.points, cells.batches, obs={"given": cells.given}, labels="given", reference=0)
     np.testing.assert_array_equal(fixed.obsm["X_canek"][cells.batches == 0], cells.points[cells.batches == 0])
 

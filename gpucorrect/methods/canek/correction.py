@@ -66,7 +66,7 @@ class Estimate:
     populations: Populations | None = None
     kept: Floats | None = None
     """For each arm that was compared, the share of its difference from the others that remains."""
-    stretch: Floats | None = None
+    linear_map: Floats | None = None
     """With known types, the linear map that the input went through first."""
     carried: Dense | None = None
     """With several batch columns, clusters x dimensions: how far their passes moved each of `clusters`."""

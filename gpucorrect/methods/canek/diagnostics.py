@@ -43,8 +43,8 @@ def diagnosed(backend: Backend, design: Design, found: Estimate) -> Correction:
         "centers": backend.to_host(found.centers),
         "shifts": shifts,
     }
-    if found.stretch is not None:
-        diagnostics["stretch"] = found.stretch
+    if found.linear_map is not None:
+        diagnostics["linear_map"] = found.linear_map
     return Correction(found.embedding, found.weights, found.vectors, diagnostics, found.components, found.kept)
 
 

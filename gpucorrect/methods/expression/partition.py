@@ -15,7 +15,7 @@ from gpucorrect.methods.expression.tuning import Tuning
 MOST_PROFILES = 1000
 """Each level has its own profile of each cluster."""
 MOST_POPULATIONS, SPLIT = 64, 4
-"""Arms are compared in all cells, and in ever `SPLIT` times as many populations."""
+"""Arms are compared in all cells, and then in `SPLIT` times as many populations at each scale."""
 
 
 class Atlas(NamedTuple):
@@ -100,13 +100,10 @@ def partition_cells(
     backend: Backend, embedding: Dense, design: Design, atlas: Atlas | None, seed: int, tuning: Tuning
 ) -> Partition:
     sizes = [len(batch.cells) for batch in design.batches]
-    fixed = [batch.named_reference for batch in design.batches]
-    levels = np.zeros(len(sizes) + (atlas is not None), np.int64)
-    for number, level in enumerate(design.levels()):
-        levels[level] = number
-        fixed[level[0]] |= len(level) == 1 and atlas is None
+    levels, fixed = design.level_numbers(), design.fixed().tolist()
     if atlas is not None:
-        sizes, fixed = [*sizes, int(atlas.sizes.sum())], [*fixed, True]
+        fixed = [batch.named_reference for batch in design.batches]  # a lone batch has the atlas to go to
+        sizes, levels, fixed = [*sizes, int(atlas.sizes.sum())], np.append(levels, 0), [*fixed, True]
 
     most = min(tuning.most_centers, MOST_PROFILES // (levels.max() + 1))
     sample = backend.take(embedding, design.sample(tuning.sampled_cells))
@@ -116,9 +113,7 @@ def partition_cells(
     centers, counts, radius = _centers(backend, sample, n_centers, seed, tuning)
     cuts = _cuts(centers, tuning.resolution * radius)
     replicates = find_replicates(design) if atlas is None else None
-    clusters, groups, populations = _groups(
-        cuts, np.array(sizes), 1 if replicates is None else MOST_POPULATIONS, tuning
-    )
+    clusters, groups, populations = _groups(cuts, np.array(sizes), MOST_POPULATIONS if replicates else 1, tuning)
     members = (clusters == np.arange(groups.shape[1])[:, None]) * counts
     centers = backend.asarray((members @ centers / members.sum(axis=1, keepdims=True)).astype(np.float32))
     firsts = np.where(design.informative(), design.codes(), -1) * np.int32(len(centers))

@@ -27,8 +27,8 @@ CLUSTERED_CELLS = 3000
 CLOSE_SHARE_RANGE = (0.01, 0.16)
 HALF_LOCAL_CELLS = 100
 """The clusters of a batch this small join types, so its effects on single types are left to the later rounds."""
-FIRST_PASS = canek.Settings(tuning=Tuning(stretch=0.5, most_stretch=np.inf))
-"""Types may have larger effects of their own than in Canek, as what it leaves is then held apart."""
+FIRST_PASS = canek.Settings(tuning=Tuning(stretch=0.38, most_stretch=np.inf, bandwidth=0.3))
+"""A little bolder than Canek, as what it leaves is then held apart. More merges related types and rare states."""
 
 
 def train_anchored(

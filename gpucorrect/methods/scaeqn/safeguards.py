@@ -1,4 +1,4 @@
-"""What training must not undo: the populations that Canek's batch term found in only some of the batches."""
+"""What training must not undo: the populations that the first pass, Canek's, found in only some of the batches."""
 
 from typing import NamedTuple
 
@@ -23,7 +23,11 @@ COMPARABLE_SHARE = 0.5
 """QuantNorm assumes equal mixes. It is followed in full where this share of a batch's cells is shared."""
 HELD_SHARE = 0.5
 """Of a distance. The attraction draws the cells of each population closer still."""
+LACKING_RAMP = 1, 3
+"""Batches that lack a cluster. What only one lacks may be what is left of their effect, so it is not held."""
 HALF_SURE_CELLS = 10
+FEW_PAIRS = 10
+"""Fewer held pairs than this in a minibatch count for less."""
 HOLD_REACH = 4.0
 """The squared distance, in radii, within which a population is held from its neighbours."""
 
@@ -41,29 +45,26 @@ class Safeguards(NamedTuple):
     """Clusters x dimensions, in radii."""
     shared: Tensor
     """Of each cluster, from 0 to 1."""
+    held: Tensor
+    """The same: how surely it is a population of its own."""
 
     def trust(self, cells: Tensor) -> Tensor:
         """Cells x cells: how far to take QuantNorm's distance for the measured one."""
         return torch.minimum(self.comparable[cells, None], self.comparable[cells])
 
     def closing(self, cells: Tensor, before: Tensor, after: Tensor) -> Tensor:
-        """The mean squared loss of distance between a population and those near it, if one is unshared.
+        """The mean squared loss of distance between a population and those near it, if one is held.
 
         So it is for populations of different levels. A population is the mean of the cells of nearby clusters.
         """
-        places, shared, levels = (
-            self.places[self.clusters[cells]],
-            self.shared[self.clusters[cells]],
-            self.levels[cells],
-        )
-        squares, same_level = _distances(places).square(), levels[:, None] == levels
+        clusters, levels = self.clusters[cells], self.levels[cells]
+        squares = _distances(self.places[clusters]).square()
+        held, same_level = self.held[clusters], levels[:, None] == levels
         members = (squares / -Tuning.bandwidth).clamp(min=-30).exp() * same_level
         members /= members.sum(dim=1, keepdim=True)
-        weights = (1 - torch.minimum(shared[:, None], shared) * same_level) * (squares / -HOLD_REACH).clamp(
-            min=-30
-        ).exp()
+        weights = torch.where(same_level, held.maximum(held[:, None]), 1) * (squares / -HOLD_REACH).clamp(min=-30).exp()
         lost = (HELD_SHARE * _distances(members @ before) - _distances(members @ after)).relu()
-        return (weights * lost.square()).sum() / (weights.sum() + 10)
+        return (weights * lost.square()).sum() / (weights.sum() + FEW_PAIRS)
 
 
 def _distances(points: Tensor) -> Tensor:
@@ -87,7 +88,10 @@ def find_safeguards(
     comparable = ramp(1 - np.bincount(codes, unshared[clusters]) / np.bincount(codes), 0, COMPARABLE_SHARE)
     # A cluster of a few cells often finds no pair by chance.
     shared = (1 - unshared * sizes / (sizes + HALF_SURE_CELLS)).astype(np.float32)
+    n_others = np.zeros(len(shared))
+    n_others[clusters] = (np.bincount(found.groups) - 1)[found.groups[codes]]
+    held = (1 - shared) * ramp((1 - in_partners) * n_others, *LACKING_RAMP).astype(np.float32)
     of_cells = clusters, found.groups[codes], comparable.astype(np.float32)[codes]
     tensors = [torch.as_tensor(values[groups.rows], device=device) for values in of_cells]
-    tensors += to_tensor(backend, places, device), torch.as_tensor(shared, device=device)
-    return Safeguards(*tensors)
+    tensors.append(to_tensor(backend, places, device))
+    return Safeguards(*tensors, *torch.as_tensor(np.stack([shared, held]), device=device))

@@ -31,7 +31,9 @@ def from_matrix(matrix: Matrix, genes: Indices | None, design: Design, settings:
     sample = backend.take(found.embedding, design.sample(AXES_SAMPLE))
     rotation = structure_axes(backend, sample, settings.tuning.axes_neighbors if settings.strength else 0)
     found = _mapped(backend, found, rotation)
-    loadings = components.loadings if found.stretch is None else components.loadings @ backend.asarray(found.stretch)
+    loadings = (
+        components.loadings if found.linear_map is None else components.loadings @ backend.asarray(found.linear_map)
+    )
     return replace(found, components=components._replace(loadings=loadings @ rotation))
 
 
@@ -58,7 +60,7 @@ def from_embedding(
     rows = interleaved([batch.cells for batch in design.batches])
     stretch = discriminant_stretch(backend, found.embedding, rows, design.labels, min(settings.strength, 1))
     stretch = stretch.astype(np.float32)
-    return replace(_mapped(backend, found, backend.asarray(stretch)), stretch=stretch)
+    return replace(_mapped(backend, found, backend.asarray(stretch)), linear_map=stretch)
 
 
 def _mapped(backend: Backend, found: Estimate, linear: Dense) -> Estimate:

@@ -23,7 +23,7 @@ FEWEST_SAMPLED, SAMPLED_SHARE = 20_000, 1 / 8
 def pooled_designs(design: Design) -> Iterator[Design]:
     """One for each column that joins some batches, coarsest first. A value that has a fixed batch is fixed."""
     n_batches, levels, fixed = len({batch.position for batch in design.batches}), design.level_numbers(), design.fixed()
-    factors = sorted(enumerate(design.factors()), key=lambda factor: factor[1].max())
+    factors = sorted(enumerate(design.factors()), key=lambda factor: (factor[1].max(), factor[1].tolist()))
     factors = [(column, codes) for column, codes in factors if 1 < codes.max() + 1 <= n_batches - FEWEST_JOINED]
     for column, codes in factors:
         sizes = np.bincount(codes, [len(batch.cells) for batch in design.batches])

@@ -73,9 +73,8 @@ def observe_links(
         links.summary[:, :-2][rows] = pairing.median(pairs.differences, pairing.by_population(weights))[:, 0]
         acceptance = link_acceptance(pairing, pairs, weights, length, free_shifts[tile])
         if guide:
-            links.summary[:, -1][rows] = confirmed = xp.minimum(
-                (weights * guide.confirmed(pairs.shares)).sum(axis=1), 1
-            )
+            confirmed = xp.minimum((weights * guide.confirmed(pairs.shares)).sum(axis=1), 1)
+            links.summary[:, -1][rows] = confirmed
             refused = (normalized(pairs.support) * guide.refused(pairs.shares)).sum(axis=1)
             acceptance = xp.maximum(acceptance * (1 - refused), confirmed)
         links.summary[:, -2][rows] = acceptance
