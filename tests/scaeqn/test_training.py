@@ -103,9 +103,7 @@ def test_only_unshared_populations_and_levels_are_held_apart():
     before = torch.eye(2)[clusters]
 
     def closing(shared, levels, factor):
-        guards = Safeguards(
-            clusters, levels, torch.ones(40), torch.eye(2), torch.tensor(shared), 1 - torch.tensor(shared)
-        )
+        guards = Safeguards(clusters, levels, torch.ones(40), torch.eye(2), torch.tensor(shared))
         return guards.closing(torch.arange(40), before, factor * before).item()
 
     assert closing([1.0, 0.0], 0 * clusters, 0.1) > 0.1
@@ -124,7 +122,7 @@ def test_training_stays_on_its_device_and_reads_nothing_back():
         with pytest.raises(RuntimeError):
             cells.sum().item()
         codes = torch.zeros(14, dtype=torch.int64, device=device)
-        guards = Safeguards(codes, codes, cells[:, 0], cells, cells[:, 0], cells[:, 0])
+        guards = Safeguards(codes, codes, cells[:, 0], cells, cells[:, 0])
         results = train_in_rounds(cells, cells[:6], groups, guards, 0.1, Settings(4, 2, 0.01), rng)
         networks = Perceptron((5, 4, 3), rng, device), Perceptron((3, 4, 5), rng, device)
         losses = paper.descend(*networks, paper.minibatch_steps(cells, groups, rng), Settings(3, 3, 0.01, 0.1))

@@ -23,8 +23,6 @@ COMPARABLE_SHARE = 0.5
 """QuantNorm assumes equal mixes. It is followed in full where this share of a batch's cells is shared."""
 HELD_SHARE = 0.5
 """Of a distance. The attraction draws the cells of each population closer still."""
-LACKING_RAMP = 1, 3
-"""Batches that lack a cluster. What only one lacks may be what is left of their effect, so it is not held."""
 HALF_SURE_CELLS = 10
 FEW_PAIRS = 10
 """Fewer held pairs than this in a minibatch count for less."""
@@ -45,24 +43,22 @@ class Safeguards(NamedTuple):
     """Clusters x dimensions, in radii."""
     shared: Tensor
     """Of each cluster, from 0 to 1."""
-    held: Tensor
-    """The same: how surely it is a population of its own."""
 
     def trust(self, cells: Tensor) -> Tensor:
         """Cells x cells: how far to take QuantNorm's distance for the measured one."""
         return torch.minimum(self.comparable[cells, None], self.comparable[cells])
 
     def closing(self, cells: Tensor, before: Tensor, after: Tensor) -> Tensor:
-        """The mean squared loss of distance between a population and those near it, if one is held.
+        """The mean squared loss of distance between a population and those near it, if one is unshared.
 
         So it is for populations of different levels. A population is the mean of the cells of nearby clusters.
         """
         clusters, levels = self.clusters[cells], self.levels[cells]
         squares = _distances(self.places[clusters]).square()
-        held, same_level = self.held[clusters], levels[:, None] == levels
+        shared, same_level = self.shared[clusters], levels[:, None] == levels
         members = (squares / -Tuning.bandwidth).clamp(min=-30).exp() * same_level
         members /= members.sum(dim=1, keepdim=True)
-        weights = torch.where(same_level, held.maximum(held[:, None]), 1) * (squares / -HOLD_REACH).clamp(min=-30).exp()
+        weights = (1 - shared.minimum(shared[:, None]) * same_level) * (squares / -HOLD_REACH).clamp(min=-30).exp()
         lost = (HELD_SHARE * _distances(members @ before) - _distances(members @ after)).relu()
         return (weights * lost.square()).sum() / (weights.sum() + FEW_PAIRS)
 
@@ -88,10 +84,6 @@ def find_safeguards(
     comparable = ramp(1 - np.bincount(codes, unshared[clusters]) / np.bincount(codes), 0, COMPARABLE_SHARE)
     # A cluster of a few cells often finds no pair by chance.
     shared = (1 - unshared * sizes / (sizes + HALF_SURE_CELLS)).astype(np.float32)
-    n_others = np.zeros(len(shared))
-    n_others[clusters] = (np.bincount(found.groups) - 1)[found.groups[codes]]
-    held = (1 - shared) * ramp((1 - in_partners) * n_others, *LACKING_RAMP).astype(np.float32)
     of_cells = clusters, found.groups[codes], comparable.astype(np.float32)[codes]
     tensors = [torch.as_tensor(values[groups.rows], device=device) for values in of_cells]
-    tensors.append(to_tensor(backend, places, device))
-    return Safeguards(*tensors, *torch.as_tensor(np.stack([shared, held]), device=device))
+    return Safeguards(*tensors, to_tensor(backend, places, device), torch.as_tensor(shared, device=device))
