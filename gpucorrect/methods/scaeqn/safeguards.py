@@ -86,4 +86,5 @@ def find_safeguards(
     shared = (1 - unshared * sizes / (sizes + HALF_SURE_CELLS)).astype(np.float32)
     of_cells = clusters, found.groups[codes], comparable.astype(np.float32)[codes]
     tensors = [torch.as_tensor(values[groups.rows], device=device) for values in of_cells]
-    return Safeguards(*tensors, to_tensor(backend, places, device), torch.as_tensor(shared, device=device))
+    tensors += to_tensor(backend, places, device), torch.as_tensor(shared, device=device)
+    return Safeguards(*tensors)
